@@ -1,0 +1,62 @@
+"""What a source hands to the engine: events as columns, rejects, and the position reached."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+DEFAULT_TYPE = "node"
+DEFAULT_RELATION = "link"
+# Times lie strictly within ±MAX_TICKS, so the difference of two never overflows.
+MAX_TICKS = 2**62
+MAX_WEIGHT = 1e9
+MAX_TEXT_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class EventBatch:
+    """Valid events, in the order in which they are to be learned.
+
+    Text columns are `pa.LargeStringArray` with no null, empty value or NUL character.
+    """
+
+    time: NDArray[np.int64]  # ticks
+    src_type: pa.Array
+    src: pa.Array
+    relation: pa.Array
+    dst_type: pa.Array
+    dst: pa.Array
+    weight: NDArray[np.float32]  # above 0, at most MAX_WEIGHT
+    place: NDArray[np.int64]  # the line, row or offset that each event came from
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def __getitem__(self, rows: slice | NDArray[np.int64]) -> "EventBatch":
+        def pick(column: Any) -> Any:
+            return column[rows] if isinstance(rows, slice) else column.take(rows)
+
+        return EventBatch(**{name: pick(column) for name, column in vars(self).items()})
+
+
+@dataclass(frozen=True)
+class Reject:
+    """A record that was not learned."""
+
+    place: str  # such as "events.csv line 1042"
+    reason: str
+    record: str  # its text, cut to a bounded length
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """A run of records from one source. The engine applies all of it between two commits."""
+
+    origin: str  # with an event's `place` after it, names the record: "events.csv line"
+    events: EventBatch
+    rejects: Sequence[Reject] = ()
+    # JSON values by key, to be stored with the state once this delivery is applied.
+    positions: Mapping[str, Any] = field(default_factory=dict)
