@@ -1,0 +1,43 @@
+"""How RocksDB is set up for a store that only ever ingests whole files."""
+
+from rocksdict import (
+    BlockBasedOptions,
+    DBCompactionStyle,
+    DBCompressionType,
+    Options,
+    UniversalCompactOptions,
+)
+
+KIB = 1024
+MIB = 1024 * KIB
+# Compaction starts when this many commits, or merged groups of them, lie on top of each other.
+SORTED_RUNS_BEFORE_COMPACTION = 5
+
+
+def database_options(*, create: bool = False) -> Options:
+    options = Options(raw_mode=True)  # otherwise rocksdict pickles
+    # If it may create, RocksDB takes a database that lost CURRENT for new and deletes its tables.
+    options.create_if_missing(create)
+
+    # Most bytes are floats, which do not compress.
+    options.set_compression_type(DBCompressionType.none())
+    blocks = BlockBasedOptions()
+    blocks.set_block_size(32 * KIB)
+    options.set_block_based_table_factory(blocks)
+
+    # Every commit spans the whole key range, so levelled compaction would rewrite a whole level
+    # for a few small ones. Universal compaction merges files of like size.
+    options.set_compaction_style(DBCompactionStyle.universal())
+    options.set_level_zero_file_num_compaction_trigger(SORTED_RUNS_BEFORE_COMPACTION)
+    universal = UniversalCompactOptions()
+    universal.max_size_amplification_percent = 100
+    options.set_universal_compaction_options(universal)
+
+    # RocksDB's own records grow with every commit unless they are told to roll over.
+    options.set_max_manifest_file_size(MIB)
+    options.set_manifest_preallocation_size(0)
+    options.set_max_log_file_size(MIB)
+    options.set_keep_log_file_num(3)
+    options.set_stats_dump_period_sec(0)
+    options.set_max_open_files(128)
+    return options

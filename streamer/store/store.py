@@ -1,0 +1,209 @@
+"""Tables of rows and named blobs in RocksDB, changed only by atomic, durable commits."""
+
+import operator
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import repeat
+from pathlib import Path
+from typing import Self
+
+from rocksdict import IngestExternalFileOptions, Rdict, SstFileWriter
+
+from streamer.errors import StateError
+from streamer.packed import ROWS_PER_RUN, PackedRows
+from streamer.store.encoding import blob_key, decode, encode, table_prefix
+from streamer.store.folder import StateFolder
+from streamer.store.options import database_options
+
+# A commit waits while this many earlier ones are still unmerged.
+MAX_UNMERGED_COMMITS = 24
+COMPACTION_POLL_SECONDS = 0.005
+
+# What to do, by words in the cause; the first that matches applies.
+RESTORE = "the state is damaged and has been left in place: restore it from a backup"
+REMEDIES = {
+    "No space left": "free some space and run again; the last commit is intact",
+    "Permission denied": "give this user the right to read and write the folder",
+    "Read-only file system": "put the state on a writable volume",
+    "Not a directory": "name a folder, not a file",
+    "Corruption": RESTORE,
+    "No such file": RESTORE,
+    "does not exist": RESTORE,
+}
+GENERAL_REMEDY = "mend the cause and run again; nothing committed has been deleted"
+
+
+class Store:
+    """The only holder of a state folder. Use it from one thread at a time.
+
+    A commit is streamed into one table file, which RocksDB then adopts in a single step. So it
+    needs no memory to speak of, and its bytes are written once, not to a log first.
+    """
+
+    def __init__(self, folder: Path, *, create: bool) -> None:
+        """Open the state in `folder`. With `create`, a missing or empty folder becomes one."""
+        # RocksDB opens files by path for as long as it runs, whatever the working folder becomes.
+        self.folder = folder.absolute()
+        self._is_closed = False
+        with self._storage_errors("open"), ExitStack() as resources:
+            self._files = StateFolder(self.folder, create=create)
+            resources.callback(self._files.release)
+            if self._files.is_new:
+                self._files.initialise(self._make_database)
+            self._discard_staged()
+            self._database = self._open_database(create=False)
+            resources.callback(self._close_database)
+            self._resources = resources.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Release the state, abandoning any compaction. Closing twice does no harm."""
+        self._resources.close()
+        self._is_closed = True
+
+    def commit(
+        self, tables: Mapping[str, Iterable[PackedRows]], blobs: Mapping[str, bytes]
+    ) -> None:
+        """Add or replace these rows and blobs: all of them or none, and durably on return.
+
+        Each table's runs come in ascending order of key. Tables are read one after another,
+        in order of name.
+        """
+        with self._storage_errors("commit to"):
+            # 1. Ingestion ignores RocksDB's write stalls, so hold back here to bound the disk.
+            self._wait_for_compaction()
+            try:
+                # 2. Start a file beside the database, where nothing reads it.
+                writer = self._open_staged()
+                # 3. Stream everything into it, in the order of its keys: blobs, then rows.
+                entries = self._write_blobs(writer, blobs) + self._write_tables(writer, tables)
+                if entries == 0:
+                    return  # RocksDB refuses a file with nothing in it
+                # 4. Make the file whole and durable.
+                self._seal_staged(writer)
+                # 5. The commit itself: one synced record in RocksDB's manifest adopts the file.
+                self._ingest_staged()
+            finally:
+                # 6. Leave nothing of a commit that failed.
+                self._discard_staged()
+
+    def rows(self, table: str) -> Iterator[PackedRows]:
+        """All rows of a table in ascending order of key, as runs in writable arrays.
+
+        Each run is read when it is asked for, so finish reading before the next commit.
+        """
+        prefix = start = table_prefix(table)
+        while True:
+            with self._storage_errors("read"):
+                keys, values = self._read_run(prefix, start)
+            if not keys:
+                return
+            yield decode(prefix, keys, values)
+            start = keys[-1] + b"\0"
+
+    def blob(self, name: str) -> bytes | None:
+        with self._storage_errors("read"):
+            value: bytes | None = self._database.get(blob_key(name))
+        return value
+
+    def _wait_for_compaction(self) -> None:
+        while (
+            int(self._database.property_value("rocksdb.num-files-at-level0") or 0)
+            >= MAX_UNMERGED_COMMITS
+            # After an error no compaction will come; ingesting then reports the cause.
+            and not self._database.property_int_value("rocksdb.background-errors")
+        ):
+            time.sleep(COMPACTION_POLL_SECONDS)
+
+    def _open_staged(self) -> SstFileWriter:
+        writer = SstFileWriter(database_options())
+        writer.open(str(self._files.staging))
+        return writer
+
+    def _write_blobs(self, writer: SstFileWriter, blobs: Mapping[str, bytes]) -> int:
+        for name in sorted(blobs, key=blob_key):
+            writer[blob_key(name)] = blobs[name]
+        return len(blobs)
+
+    def _write_tables(
+        self, writer: SstFileWriter, tables: Mapping[str, Iterable[PackedRows]]
+    ) -> int:
+        written = 0
+        for table in sorted(tables, key=table_prefix):
+            for run in tables[table]:
+                if len(run.keys):
+                    keys, values = encode(table_prefix(table), run)
+                    # A deque of no length drains the map, which keeps the loop over rows in C.
+                    deque(map(operator.setitem, repeat(writer), keys, values), maxlen=0)
+                    written += len(keys)
+        return written
+
+    def _seal_staged(self, writer: SstFileWriter) -> None:
+        writer.finish()
+
+    def _ingest_staged(self) -> None:
+        options = IngestExternalFileOptions()
+        options.set_move_files(True)
+        self._database.ingest_external_file([str(self._files.staging)], options)
+
+    def _discard_staged(self) -> None:
+        # After a kill within ingestion this name can be a hard link to a live table, so it must
+        # be unlinked, never written over.
+        self._files.staging.unlink(missing_ok=True)
+
+    def _read_run(self, prefix: bytes, start: bytes) -> tuple[list[bytes], list[bytes]]:
+        keys: list[bytes] = []
+        values: list[bytes] = []
+        cursor = self._database.iter()
+        try:
+            cursor.seek(start)
+            for _ in range(ROWS_PER_RUN):
+                if not cursor.valid() or not (key := cursor.key()).startswith(prefix):
+                    break
+                keys.append(key)
+                values.append(cursor.value())
+                cursor.next()
+            # At a damaged block a cursor just ends; only its status tells that from the real end.
+            cursor.status()
+        finally:
+            del cursor  # one left in a traceback would keep the database open after `close`
+        return keys, values
+
+    def _make_database(self) -> None:
+        self._open_database(create=True).close()
+
+    def _open_database(self, *, create: bool) -> Rdict:
+        options = database_options(create=create)
+        # Unless the column family is named, rocksdict reuses the options of the last open.
+        return Rdict(str(self._files.database), options, {"default": options})
+
+    def _close_database(self) -> None:
+        # Every commit is already durable. Closing can only repeat an earlier error, such as a
+        # full disk, and would hide the first report of it.
+        with suppress(Exception):
+            self._database.close()
+
+    @contextmanager
+    def _storage_errors(self, action: str) -> Iterator[None]:
+        if self._is_closed:
+            raise StateError(
+                f"{self.folder}: cannot {action} a state that is closed; open it again"
+            )
+        try:
+            yield
+        except Exception as error:
+            # rocksdict raises nothing more specific than Exception itself.
+            if type(error) is not Exception and not isinstance(error, OSError):
+                raise
+            cause = str(error)
+            remedy = next((REMEDIES[words] for words in REMEDIES if words in cause), GENERAL_REMEDY)
+            raise StateError(
+                f"{self.folder}: cannot {action} the state: {cause}; {remedy}"
+            ) from error
