@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 
 from streamer.errors import StateError
+from streamer.store.disk import sync_to_disk
 
 FORMAT_NAME = "streamer-state"
 FORMAT_VERSION = 1
@@ -61,20 +62,11 @@ class StateFolder:
     def initialise(self, make_database: Callable[[], None]) -> None:
         """Turn an empty folder into a state. Cut short anywhere, it can be run again."""
         claim = self.path / CLAIM_FILE
-        with claim.open("wb") as file:
-            file.write(msgspec.json.encode(Format(FORMAT_NAME, FORMAT_VERSION)) + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-        os.fsync(self._descriptor)
+        claim.write_bytes(msgspec.json.encode(Format(FORMAT_NAME, FORMAT_VERSION)) + b"\n")
+        sync_to_disk(claim, self.path)
         make_database()
         claim.rename(self.path / FORMAT_FILE)
-        os.fsync(self._descriptor)
-        # The folder's own name must be as durable as the commits within it.
-        parent = os.open(self.path.parent, os.O_RDONLY)
-        try:
-            os.fsync(parent)
-        finally:
-            os.close(parent)
+        sync_to_disk(self.path, self.path.parent)
 
     def release(self) -> None:
         # Closing alone would leave the lock with any child forked since.

@@ -1,11 +1,9 @@
 """Tables of rows and named blobs in RocksDB, changed only by atomic, durable commits."""
 
-import operator
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import repeat
 from pathlib import Path
 from typing import Self
 
@@ -141,7 +139,7 @@ class Store:
                 if len(run.keys):
                     keys, values = encode(table_prefix(table), run)
                     # A deque of no length drains the map, which keeps the loop over rows in C.
-                    deque(map(operator.setitem, repeat(writer), keys, values), maxlen=0)
+                    deque(map(writer.__setitem__, keys, values), maxlen=0)
                     written += len(keys)
         return written
 
