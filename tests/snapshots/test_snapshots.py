@@ -1,0 +1,166 @@
+import hashlib
+import json
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from streamer.errors import ExportError, StateError
+from streamer.snapshots import check_writable, write_snapshot
+
+SCHEMA = pa.schema(
+    {
+        "type": pa.string(),
+        "id": pa.string(),
+        "vector": pa.list_(pa.float32(), 4),
+        "events": pa.int64(),
+        "last_seen": pa.int64(),
+    }
+)
+
+
+def batch_of(vectors):
+    numbers = range(len(vectors))
+    ids = [f"é,{number}" for number in numbers]
+    return pa.record_batch([["user"] * len(ids), ids, list(vectors), numbers, numbers], SCHEMA)
+
+
+def write(folder, value=1.0):
+    return write_snapshot(folder, SCHEMA, [batch_of(np.full((3, 4), value))], {})
+
+
+def checked_manifest(snapshot):
+    manifest = json.loads((snapshot / "manifest.json").read_text())
+    data = (snapshot / "embeddings.parquet").read_bytes()
+    assert manifest["files"] == {
+        "embeddings.parquet": {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
+    }
+    assert manifest["rows"] == pq.read_table(snapshot / "embeddings.parquet").num_rows
+    return manifest
+
+
+def names(folder):
+    return sorted(entry.name for entry in folder.iterdir() if entry.name != ".streamer-lock")
+
+
+def test_a_snapshot_holds_the_rows_and_describes_them(tmp_path):
+    batch = batch_of(np.random.default_rng(0).normal(size=(10, 4)))
+    batches = iter([batch[:3], batch[:0], batch[3:]])
+    snapshot = write_snapshot(tmp_path / "new" / "out", SCHEMA, batches, {"dim": 4, "rows": -1})
+    file = snapshot / "embeddings.parquet"
+    assert pq.read_table(file).equals(pa.table(batch))
+    assert duckdb.read_parquet(str(file)).fetchall()[0][1] == "é,0"
+    manifest = checked_manifest(snapshot)
+    assert (manifest["format_version"], manifest["number"], manifest["dim"]) == (1, 1, 4)
+    assert datetime.fromisoformat(manifest["created"]).tzinfo is not None
+
+
+def test_a_snapshot_of_nothing_keeps_its_columns(tmp_path):
+    snapshot = write_snapshot(tmp_path, SCHEMA, [], {})
+    assert pq.read_table(snapshot / "embeddings.parquet").equals(SCHEMA.empty_table())
+
+
+def test_latest_follows_the_newest_even_when_the_folder_is_moved(tmp_path):
+    write(tmp_path / "out")
+    write(tmp_path / "out")
+    moved = (tmp_path / "out").rename(tmp_path / "moved")
+    assert names(moved) == ["latest", "snapshot-000001", "snapshot-000002"]
+    assert checked_manifest(moved / "latest")["number"] == 2
+
+
+def test_the_number_of_a_snapshot_that_was_taken_away_is_not_used_again(tmp_path):
+    write(tmp_path).rename(tmp_path / "archived")
+    assert write(tmp_path).name == "snapshot-000002"
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_a_vector_that_is_not_finite_is_named_and_never_published(tmp_path, value):
+    write(tmp_path)
+    vectors = np.ones((5, 4))
+    vectors[3, 2] = value
+    with pytest.raises(ExportError, match="user 'é,3' is not finite"):
+        write_snapshot(tmp_path, SCHEMA, [batch_of(vectors)[:2], batch_of(vectors)[2:]], {})
+    assert names(tmp_path) == ["latest", "snapshot-000001"]
+
+
+def test_an_error_in_the_producer_passes_through_and_leaves_nothing(tmp_path):
+    def batches():
+        yield batch_of(np.ones((3, 4)))
+        raise StateError("damaged")
+
+    with pytest.raises(StateError):
+        write_snapshot(tmp_path, SCHEMA, batches(), {})
+    assert names(tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    ("victim", "following"),
+    [
+        ("pyarrow.parquet.ParquetWriter.close", 2),
+        ("pathlib.Path.rename", 2),
+        ("pathlib.Path.replace", 3),
+        ("folder.Draft.publish", 2),
+    ],
+)
+def test_a_killed_writer_shows_no_partial_snapshot(tmp_path, victim, following):
+    write(tmp_path)
+    script = f"""
+import os, pathlib, signal, sys, pyarrow.parquet
+from streamer.snapshots import folder
+from tests.snapshots.test_snapshots import write
+{victim} = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+write(pathlib.Path(sys.argv[1]))
+"""
+    killed = subprocess.run([sys.executable, "-c", script, tmp_path], cwd=Path(__file__).parents[2])
+    assert killed.returncode == -signal.SIGKILL
+    assert checked_manifest(tmp_path / "latest")["number"] == 1
+    for snapshot in tmp_path.glob("snapshot-*"):
+        checked_manifest(snapshot)
+    assert checked_manifest(write(tmp_path))["number"] == following
+    assert not [name for name in names(tmp_path) if name.startswith(".")]
+
+
+def test_writers_at_once_get_a_snapshot_each(tmp_path):
+    with ThreadPoolExecutor(4) as pool:
+        snapshots = list(pool.map(lambda value: write(tmp_path, value), range(8)))
+    assert sorted(checked_manifest(snapshot)["number"] for snapshot in snapshots) == [*range(1, 9)]
+    for value, snapshot in enumerate(snapshots):
+        assert pq.read_table(snapshot / "embeddings.parquet")["vector"][0].as_py() == [value] * 4
+    assert checked_manifest(tmp_path / "latest")["number"] == 8
+
+
+def test_the_files_of_the_user_are_left_alone(tmp_path):
+    theirs = [tmp_path / name for name in ("2024", ".hidden", "snapshot-000001", "manifest.json")]
+    for file in theirs:
+        file.write_text("theirs")
+    assert write(tmp_path).name == "snapshot-000002"
+    assert all(file.read_text() == "theirs" for file in theirs)
+
+
+@pytest.mark.parametrize("make", [Path.touch, Path.mkdir, lambda path: path.symlink_to("theirs")])
+@pytest.mark.parametrize("attempt", [check_writable, write])
+def test_a_latest_of_the_users_own_is_not_replaced(tmp_path, make, attempt):
+    make(tmp_path / "latest")
+    with pytest.raises(ExportError, match="will not be replaced"):
+        attempt(tmp_path)
+    assert names(tmp_path) == ["latest"]
+
+
+@pytest.mark.parametrize("attempt", [check_writable, write])
+def test_a_folder_that_cannot_be_made_is_an_export_error(tmp_path, attempt):
+    (tmp_path / "file").touch()
+    with pytest.raises(ExportError, match="cannot write a snapshot"):
+        attempt(tmp_path / "file" / "out")
+
+
+def test_checking_a_folder_publishes_nothing(tmp_path):
+    check_writable(tmp_path / "out")
+    assert names(tmp_path / "out") == []
