@@ -1,6 +1,7 @@
 """Rows as RocksDB keys and values, converted a run at a time with no Python loop over rows.
 
 blob   "b" name
+count  "c"                   the number of commits so far, in decimal
 row    "r" table NUL key     the key is a big-endian int64, so bytes sort as numbers do
 """
 
@@ -12,6 +13,7 @@ import pyarrow as pa
 from streamer.packed import PackedRows
 
 KEY_BYTES = 8
+COMMITS_KEY = b"c"
 
 
 def blob_key(name: str) -> bytes:

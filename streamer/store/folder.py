@@ -2,6 +2,7 @@
 
     format.json   the format and its version; it appears last, so it vouches for the rest
     rocksdb/      the data
+    commits       how many commits the data must hold at least
     commit.sst    a commit on its way in
 
 Nothing in the folder is changed until it is known to be empty or of this format.
@@ -24,6 +25,7 @@ FORMAT_FILE = "format.json"
 CLAIM_FILE = "format.json.creating"
 DATABASE_FOLDER = "rocksdb"
 STAGING_FILE = "commit.sst"
+COMMITS_FILE = "commits"
 # A new volume, or a folder that a file manager has shown, still counts as empty.
 SYSTEM_ENTRIES = {"lost+found", ".DS_Store"}
 
@@ -67,6 +69,22 @@ class StateFolder:
         make_database()
         claim.rename(self.path / FORMAT_FILE)
         sync_to_disk(self.path, self.path.parent)
+
+    def note_commits(self, count: int) -> None:
+        """Record a count of commits that are durable. It is a lower bound, so needs no sync."""
+        descriptor = os.open(self.path / COMMITS_FILE, os.O_WRONLY | os.O_CREAT, 0o666)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(count.to_bytes(8))  # in place, so it needs no space on a full disk
+
+    def require_commits(self, found: int) -> None:
+        """RocksDB takes a manifest cut short for a crash, and silently goes back in time."""
+        note = self.path / COMMITS_FILE
+        expected = int.from_bytes(note.read_bytes()[:8]) if note.exists() else 0
+        if found < expected:
+            raise StateError(
+                f"{self.path}: the state is damaged: it holds {found} of its {expected} commits; "
+                f"restore it from a backup, or delete {note} to go on from commit {found}"
+            )
 
     def release(self) -> None:
         # Closing alone would leave the lock with any child forked since.

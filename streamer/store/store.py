@@ -7,11 +7,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from rocksdict import IngestExternalFileOptions, Rdict, SstFileWriter
+from rocksdict import AccessType, IngestExternalFileOptions, Rdict, SstFileWriter
 
 from streamer.errors import StateError
 from streamer.packed import ROWS_PER_RUN, PackedRows
-from streamer.store.encoding import blob_key, decode, encode, table_prefix
+from streamer.store.encoding import COMMITS_KEY, blob_key, decode, encode, table_prefix
 from streamer.store.folder import StateFolder
 from streamer.store.options import database_options
 
@@ -50,8 +50,10 @@ class Store:
             resources.callback(self._files.release)
             if self._files.is_new:
                 self._files.initialise(self._make_database)
+            self._commits = self._count_commits()
+            self._files.require_commits(self._commits)
             self._discard_staged()
-            self._database = self._open_database(create=False)
+            self._database = self._open_database(AccessType.read_write())
             resources.callback(self._close_database)
             self._resources = resources.pop_all()
 
@@ -80,10 +82,10 @@ class Store:
             try:
                 # 2. Start a file beside the database, where nothing reads it.
                 writer = self._open_staged()
-                # 3. Stream everything into it, in the order of its keys: blobs, then rows.
-                entries = self._write_blobs(writer, blobs) + self._write_tables(writer, tables)
-                if entries == 0:
-                    return  # RocksDB refuses a file with nothing in it
+                # 3. Stream everything into it, in the order of its keys.
+                self._write_blobs(writer, blobs)
+                writer[COMMITS_KEY] = b"%d" % (self._commits + 1)
+                self._write_tables(writer, tables)
                 # 4. Make the file whole and durable.
                 self._seal_staged(writer)
                 # 5. The commit itself: one synced record in RocksDB's manifest adopts the file.
@@ -91,6 +93,8 @@ class Store:
             finally:
                 # 6. Leave nothing of a commit that failed.
                 self._discard_staged()
+            # 7. Note it outside RocksDB, so that its loss would be noticed.
+            self._note_commit()
 
     def rows(self, table: str) -> Iterator[PackedRows]:
         """All rows of a table in ascending order of key, as runs in writable arrays.
@@ -125,23 +129,19 @@ class Store:
         writer.open(str(self._files.staging))
         return writer
 
-    def _write_blobs(self, writer: SstFileWriter, blobs: Mapping[str, bytes]) -> int:
+    def _write_blobs(self, writer: SstFileWriter, blobs: Mapping[str, bytes]) -> None:
         for name in sorted(blobs, key=blob_key):
             writer[blob_key(name)] = blobs[name]
-        return len(blobs)
 
     def _write_tables(
         self, writer: SstFileWriter, tables: Mapping[str, Iterable[PackedRows]]
-    ) -> int:
-        written = 0
+    ) -> None:
         for table in sorted(tables, key=table_prefix):
             for run in tables[table]:
                 if len(run.keys):
                     keys, values = encode(table_prefix(table), run)
                     # A deque of no length drains the map, which keeps the loop over rows in C.
                     deque(map(writer.__setitem__, keys, values), maxlen=0)
-                    written += len(keys)
-        return written
 
     def _seal_staged(self, writer: SstFileWriter) -> None:
         writer.finish()
@@ -155,6 +155,18 @@ class Store:
         # After a kill within ingestion this name can be a hard link to a live table, so it must
         # be unlinked, never written over.
         self._files.staging.unlink(missing_ok=True)
+
+    def _note_commit(self) -> None:
+        self._commits += 1
+        self._files.note_commits(self._commits)
+
+    def _count_commits(self) -> int:
+        # Read-only, because a normal open deletes the tables that a damaged manifest has lost.
+        database = self._open_database(AccessType.read_only(error_if_log_file_exist=False))
+        try:
+            return int(database.get(COMMITS_KEY) or 0)
+        finally:
+            database.close()
 
     def _read_run(self, prefix: bytes, start: bytes) -> tuple[list[bytes], list[bytes]]:
         keys: list[bytes] = []
@@ -175,12 +187,12 @@ class Store:
         return keys, values
 
     def _make_database(self) -> None:
-        self._open_database(create=True).close()
+        self._open_database(AccessType.read_write(), create=True).close()
 
-    def _open_database(self, *, create: bool) -> Rdict:
+    def _open_database(self, access: AccessType, *, create: bool = False) -> Rdict:
         options = database_options(create=create)
         # Unless the column family is named, rocksdict reuses the options of the last open.
-        return Rdict(str(self._files.database), options, {"default": options})
+        return Rdict(str(self._files.database), options, {"default": options}, access)
 
     def _close_database(self) -> None:
         # Every commit is already durable. Closing can only repeat an earlier error, such as a

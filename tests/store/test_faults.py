@@ -57,6 +57,7 @@ def state(tmp_path):
         ("_seal_staged", 1),
         ("_ingest_staged", 2),
         ("_discard_staged", 2),
+        ("_note_commit", 2),
     ],
 )
 def test_a_kill_after_any_step_of_a_commit_leaves_one_whole_state(state, step, survivor):
@@ -129,9 +130,11 @@ def test_a_damaged_block_stops_reading_with_an_error(state):
 
 
 def test_a_damaged_blob_is_not_taken_for_a_missing_one(state):
-    flip_a_byte(*state.rglob("*.sst"), 10)
-    with pytest.raises(StateError, match="damaged"), Store(state, create=False) as store:
-        store.blob("generation")
+    with Store(state, create=False) as store:
+        store.commit({}, {"large": bytes(10**6)})
+    flip_a_byte(max(state.rglob("*.sst")), 1000)
+    with Store(state, create=False) as store, pytest.raises(StateError, match="damaged"):
+        store.blob("large")
 
 
 @pytest.mark.parametrize(
@@ -140,6 +143,7 @@ def test_a_damaged_blob_is_not_taken_for_a_missing_one(state):
         ("CURRENT", Path.unlink),
         ("MANIFEST-*", Path.unlink),
         ("MANIFEST-*", lambda path: flip_a_byte(path, -5)),
+        ("MANIFEST-*", lambda path: path.write_bytes(path.read_bytes()[:-10])),
         ("*.sst", Path.unlink),
         ("*.sst", lambda path: path.write_bytes(path.read_bytes()[:-100])),
         ("rocksdb", shutil.rmtree),
@@ -151,6 +155,18 @@ def test_a_state_that_lost_a_part_is_refused_and_its_tables_kept(state, pattern,
     with pytest.raises(StateError, match="damaged"):
         Store(state, create=True)
     assert tables.items() <= contents(state).items()
+
+
+def test_a_lost_commit_is_given_up_only_when_the_user_says_so(state):
+    with Store(state, create=False) as store:
+        commit_generation(store, 2)
+    (manifest,) = state.rglob("MANIFEST-*")
+    manifest.write_bytes(manifest.read_bytes()[:-10])
+    with pytest.raises(StateError, match=r"holds 1 of its 2 commits.*delete .*commits"):
+        Store(state, create=False)
+    (state / "commits").unlink()
+    with Store(state, create=False) as store:
+        assert whole_generation(store) == 1
 
 
 def test_a_write_that_fails_keeps_the_last_commit_and_can_be_retried(state):
