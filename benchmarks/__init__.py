@@ -1,0 +1,1 @@
+"""Measurements of streamer and its peers. Run them on a quiet machine."""
