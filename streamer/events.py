@@ -41,6 +41,15 @@ class EventBatch:
 
         return EventBatch(**{name: pick(column) for name, column in vars(self).items()})
 
+    @staticmethod
+    def joined(batches: Sequence["EventBatch"]) -> "EventBatch":
+        def join(parts: list[Any]) -> Any:
+            is_numpy = isinstance(parts[0], np.ndarray)
+            return np.concatenate(parts) if is_numpy else pa.concat_arrays(parts)
+
+        names = vars(batches[0])
+        return EventBatch(**{name: join([vars(each)[name] for each in batches]) for name in names})
+
 
 @dataclass(frozen=True)
 class Reject:

@@ -1,0 +1,1 @@
+"""How well the engine predicts a file's later events."""

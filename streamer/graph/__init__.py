@@ -1,0 +1,1 @@
+"""Ids, histories, excitation, meta-path instances and negatives, in flat arrays."""

@@ -1,0 +1,1 @@
+"""Intensities, encoders and optimisers: tensors in, tensors out."""

@@ -1,0 +1,67 @@
+"""`streamer status` and `streamer export`: what a state holds."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from streamer.cli.display import print_json, print_table, printable
+from streamer.cli.options import FOLDER, json_option, state_option
+
+REJECTS_SHOWN = 10
+
+
+@click.command()
+@state_option
+@json_option
+@click.option("--rejects", "all_rejects", is_flag=True, help="Show every reject that is kept.")
+def status(state: Path, as_json: bool, all_rejects: bool) -> None:
+    """Show a state's counts, schema and latest rejects."""
+    from streamer.engine.opening import open_state
+
+    with open_state(state, {}, create=False) as opened:
+        report = opened.report()
+    if as_json:
+        print_json(report)
+    else:
+        _print_report(report, len(report["rejects"]) if all_rejects else REJECTS_SHOWN)
+
+
+@click.command()
+@state_option
+@click.option("--out", type=FOLDER, required=True, help="The folder of snapshots.")
+def export(state: Path, out: Path) -> None:
+    """Write the next snapshot of a state's vectors."""
+    from streamer.engine.opening import open_state
+    from streamer.snapshots.folder import check_writable
+
+    with open_state(state, {}, create=False) as opened:
+        check_writable(out)
+        from streamer.engine.streamer import Streamer
+        from streamer.snapshots.export import export as write
+
+        with Streamer(opened, {"device": "cpu"}) as engine:
+            write(engine, out)
+    click.echo(f"Export: {out / 'latest' / 'embeddings.parquet'}")
+
+
+def _print_report(report: dict[str, Any], rejects_shown: int) -> None:
+    for name in "records", "events", "rejected", "nodes":
+        click.echo(f"{name:<10}{report[name]:,}")
+    click.echo(f"{'clock':<10}{report['clock']}")
+    if report["skipped_steps"]:
+        click.echo(f"{report['skipped_steps']:,} training steps were not finite, and were skipped.")
+    tables = {
+        ("Type", "Nodes"): [(name, f"{count:,}") for name, count in report["types"].items()],
+        ("Source", "Relation", "Target"): [list(each.values()) for each in report["relations"]],
+        ("Meta-path",): [[" > ".join(names)] for names in report["metapaths"]],
+    }
+    for headings, rows in tables.items():
+        if rows:
+            click.echo()
+            print_table(headings, rows)
+    if rejects := report["rejects"][-rejects_shown:]:
+        click.echo(f"\nThe latest {len(rejects):,} of {report['rejected']:,} rejects:")
+        for reject in rejects:
+            click.echo(printable(f"{reject['place']}: {reject['reason']}"))
+            click.echo(printable(f"    {reject['record']}"))

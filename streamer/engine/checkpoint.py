@@ -1,0 +1,67 @@
+"""A learner's whole state into one commit, and back."""
+
+from dataclasses import asdict
+from typing import Any
+
+import msgspec
+
+from streamer.config import Settings
+from streamer.engine.batching import OpenBatch
+from streamer.engine.learner import Learner
+from streamer.engine.ledger import Ledger
+from streamer.engine.opening import HEADER_BLOB, Header
+from streamer.engine.rehearsal import RehearsalCredit
+from streamer.examples import SLOT_FIELDS
+from streamer.graph import saving
+from streamer.graph.graph import Graph
+from streamer.packed import pack_arrays, unpack_arrays
+from streamer.sources.times import TimeBase
+from streamer.store.store import Store
+
+
+def commit(
+    store: Store, learner: Learner, ledger: Ledger, times: TimeBase, status: dict[str, Any]
+) -> None:
+    graph, model = learner.graph, learner.model
+    # 1. Let the model catch up. The open batch stays open, and is stored as it is.
+    learner.settle()
+    # 2. Name what changed. Rows are packed as the store asks for them.
+    tables = saving.changed_rows(graph)
+    tables |= {name: table.changed_rows(graph.numbers) for name, table in model.tables.items()}
+    header = Header(
+        settings=msgspec.to_builtins(learner.settings),
+        ledger=ledger,
+        time_base=times.to_json(),
+        schema=graph.schema.to_json(),
+        rehearsal=asdict(learner.credit),
+        status=status,
+    )
+    blobs = {
+        HEADER_BLOB: msgspec.json.encode(header),
+        "graph": pack_arrays(saving.small_arrays(graph)),
+        "model": pack_arrays(model.small_arrays()),
+        "batch": pack_arrays(learner.batch.arrays(graph.numbers)),
+    }
+    # 3. One atomic write. If it fails, the changes are still marked, and a retry has them all.
+    store.commit(tables, blobs)
+    # 4. Start afresh.
+    saving.mark_stored(graph)
+    for table in model.tables.values():
+        table.mark_stored()
+
+
+def restore(store: Store, header: Header, settings: Settings) -> Learner:
+    small = {name: unpack_arrays(store.blob(name) or b"") for name in ("graph", "model", "batch")}
+    graph = Graph(settings, header.schema)
+    saving.restore(graph, small["graph"], store.rows)
+    learner = Learner(settings, graph)
+    learner.credit = RehearsalCredit(**header.rehearsal)
+    learner.model.restore(small["model"])
+    learner.model.reserve(graph.ids.used)
+    for name, table in learner.model.tables.items():
+        table.restore((graph.slots_of(run.keys), run) for run in store.rows(name))
+    batch = small["batch"] | {name: graph.slots_of(small["batch"][name]) for name in SLOT_FIELDS}
+    events_before = int(graph.stream["events"]) - len(batch["source"])
+    learner.batch = OpenBatch(1 + settings.model.negatives, events_before)
+    learner.batch.restore(batch)
+    return learner

@@ -1,0 +1,139 @@
+"""The training loop: events go through the graph at once, and to the model in batches."""
+
+from concurrent.futures import Future
+
+import numpy as np
+import pyarrow as pa
+
+from streamer.config import Settings
+from streamer.engine.batching import OpenBatch
+from streamer.engine.rehearsal import RehearsalCredit
+from streamer.engine.trainer import Trainer
+from streamer.events import EventBatch
+from streamer.graph.graph import Graph
+from streamer.graph.schema import UNKNOWN, Relation
+from streamer.kernels import Array
+from streamer.models.model import Model, choose_device
+
+# Bounds the memory of examples that are only scored.
+CANDIDATES_PER_READ = 65536
+
+
+class Learner:
+    """Only the trainer's thread touches `model`, unless the trainer has been drained."""
+
+    def __init__(self, settings: Settings, graph: Graph) -> None:
+        self.settings = settings
+        self.graph = graph
+        self.model = Model(settings, choose_device(settings.device))
+        self.trainer = Trainer(settings.threads)
+        self.credit = RehearsalCredit()
+        self.batch = OpenBatch(1 + settings.model.negatives, 0)
+        self.slots_with_rows = graph.ids.used
+        self.is_frozen = False  # the graph moves on, the model does not
+
+    def learn(self, events: EventBatch, rivals: pa.Array | None = None) -> tuple[Array, Array]:
+        """Returns the rows refused for the limit on relations, and the scores for `rivals`.
+
+        `rivals` holds K other targets for each event. The scores, [events, 1 + K] with the true
+        target first, are those from just before each event was learned; NaN if it was refused.
+        """
+        relation, new_relations = self.graph.schema.plan(events)
+        refused = np.flatnonzero(relation == UNKNOWN)
+        each = 0 if rivals is None else len(rivals) // max(len(events), 1)
+        scores = np.full((len(events) if each else 0, 1 + each), np.nan, np.float32)
+        kept = np.flatnonzero(relation != UNKNOWN)
+        if len(refused):
+            events, relation = events[kept], relation[kept]
+            if rivals is not None:
+                rivals = rivals.take((kept[:, None] * each + np.arange(each)).ravel())
+        scored = self._learn_in_slices(events, relation, new_relations, rivals, each)
+        if scored:
+            scores[kept] = np.concatenate([future.result() for future in scored])
+        return refused, scores
+
+    def score(self, events: EventBatch) -> Array:
+        self.settle()
+        scores = np.empty(len(events), np.float32)
+        for start in range(0, len(events), CANDIDATES_PER_READ):
+            rows = slice(start, start + CANDIDATES_PER_READ)
+            scores[rows] = self.trainer.run(self.model.score, self.graph.read(events[rows]))[:, 0]
+        return scores
+
+    def close_batch(self) -> None:
+        """Hand the open batch to the model, with the rehearsal that is due under load."""
+        examples, count = self.batch.examples, self.batch.size
+        if not count:
+            return
+        events = int(self.graph.stream["events"])
+        self.batch = OpenBatch(1 + self.settings.model.negatives, events)
+        self.graph.settle_scales()
+        if self.is_frozen:
+            return
+        self._admit_new_nodes()
+        self.trainer.submit(self.model.learn, examples)
+        self._publish(np.stack([examples.source, examples.candidates[:, 0]]), events)
+        if self.settings.rehearsal.enabled:
+            self.credit.earn(count, self.nodes)
+            self._rehearse(self.credit.due_under_load(self.nodes))
+
+    def rehearsal_steps_left(self) -> int:
+        return self.credit.steps_left(self.nodes) if self.settings.rehearsal.enabled else 0
+
+    def rehearse_once(self) -> None:
+        self._rehearse(self.credit.due_when_idle(self.nodes))
+
+    def settle(self) -> None:
+        """Wait until the model has taken every step due, and has a row for every node."""
+        self._admit_new_nodes()
+        self.trainer.drain()
+
+    @property
+    def nodes(self) -> int:
+        return int(self.graph.stream["nodes"])
+
+    def _learn_in_slices(
+        self,
+        events: EventBatch,
+        relation: Array,
+        new_relations: list[Relation],
+        rivals: pa.Array | None,
+        each: int,
+    ) -> list[Future[Array]]:
+        """A slice ends with its batch, and before a new relation, which may bring new paths."""
+        scored: list[Future[Array]] = []
+        start, arriving = 0, iter(new_relations)
+        while start < len(events):
+            room = min(self.batch.room_for(events.time[start:]), CANDIDATES_PER_READ // (1 + each))
+            if not room:
+                self.close_batch()
+                continue
+            if relation[start] == len(self.graph.schema.relations):
+                self.graph.add_relation(next(arriving))
+            is_new = relation[start : start + room] >= len(self.graph.schema.relations)
+            stop = start + (int(is_new.argmax()) if is_new.any() else room)
+            rows = self.batch.extend(stop - start, int(events.time[stop - 1]))
+            others = None if rivals is None else rivals[start * each : stop * each]
+            probes = self.graph.learn(events[start:stop], relation[start:stop], rows, others)
+            if rivals is not None:
+                self._admit_new_nodes()
+                scored.append(self.trainer.submit(self.model.score, probes))
+            start = stop
+        return scored
+
+    def _admit_new_nodes(self) -> None:
+        first, self.slots_with_rows = self.slots_with_rows, self.graph.ids.used
+        if first < self.slots_with_rows:
+            self.trainer.submit(self.model.admit, first, self.graph.numbers[first:].copy())
+
+    def _publish(self, slots: Array, occasion: int) -> None:
+        self.trainer.submit(self.model.publish, self.graph.neighbourhoods(slots, occasion))
+
+    def _rehearse(self, groups: int) -> None:
+        if groups:
+            self._admit_new_nodes()
+            walks = self.graph.walks(self.credit.walks, groups)
+            self.trainer.submit(self.model.rehearse, walks)
+            # Negative, so that no occasion of a batch is repeated.
+            self._publish(walks.start, -1 - self.credit.walks)
+            self.credit.spend(groups)

@@ -1,0 +1,25 @@
+"""The accounts of a state: what became of every record, and how far each source was read."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from streamer.events import Reject
+
+MOST_REJECTS_KEPT = 1000
+
+
+class Ledger(msgspec.Struct):
+    records: int = 0
+    events: int = 0
+    rejected: int = 0
+    rejects: list[Reject] = []  # the latest, oldest first
+    positions: dict[str, Any] = {}
+
+    def enter(self, events: int, rejects: Sequence[Reject]) -> None:
+        self.records += events + len(rejects)
+        self.events += events
+        if rejects:
+            self.rejected += len(rejects)
+            self.rejects = [*self.rejects, *rejects][-MOST_REJECTS_KEPT:]

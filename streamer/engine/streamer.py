@@ -1,0 +1,251 @@
+"""The `Streamer` class. The command line, the evaluator and Python programs all go through it."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from streamer.config import resolve, seconds
+from streamer.engine import checkpoint
+from streamer.engine.learner import Learner
+from streamer.engine.ledger import Ledger
+from streamer.engine.opening import OpenState, open_state
+from streamer.errors import InputError, StateError
+from streamer.events import Delivery, EventBatch, Reject
+from streamer.graph.graph import Graph
+from streamer.graph.layout import MAX_RELATIONS
+from streamer.kernels import Array
+from streamer.sources.tables import deliver_table, read_candidates
+from streamer.sources.times import TimeBase
+
+log = logging.getLogger(__name__)
+
+NODES_PER_BATCH = 65536
+
+
+class Streamer:
+    """Learns node embeddings from timestamped, typed edges. Threads may share one.
+
+    `state` is the folder that keeps what is learned; without one, it stays in memory.
+    `config` holds settings, nested or by dotted key.
+    """
+
+    def __init__(
+        self,
+        state: str | PathLike[str] | OpenState | None = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        with ExitStack() as resources:
+            if isinstance(state, str | PathLike):
+                state = open_state(Path(state), config or {}, create=True)
+            self._store = resources.enter_context(state).store if state else None
+            header = state.header if state else None
+            self.settings = resolve(config or {}, header.settings if header else None)
+            if self._store and header:
+                self._learner = checkpoint.restore(self._store, header, self.settings)
+            else:
+                self._learner = Learner(self.settings, Graph(self.settings))
+            resources.callback(self._learner.trainer.stop)
+            self._resources = resources.pop_all()
+        self.ledger = header.ledger if header else Ledger()
+        self.times = TimeBase(self.settings.time.unit, header.time_base if header else None)
+        self._lock = threading.RLock()
+        self._unusable_because: str | None = None
+        self._has_changes = False
+        self._seconds_between_commits = seconds(self.settings.commit.every)
+        self._committed_at = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def learn(self, events: Any) -> None:
+        """Learn an Arrow table, a DataFrame or a list of dicts, in the order of its rows.
+
+        Malformed rows are logged, counted and kept in `rejects`. If most are malformed, this raises
+        `InputError` and learns nothing.
+        """
+        with self._reading():
+            rejected = self.ledger.rejected
+            self.apply(deliver_table(events, self.times))
+            if count := self.ledger.rejected - rejected:
+                last = self.ledger.rejects[-1]
+                log.warning("rejected %d of the rows; %s: %s", count, last.place, last.reason)
+
+    def score(self, candidates: Any) -> Array:
+        """The log-intensity of each row, as if it were the next event. Changes nothing.
+
+        Without a `timestamp`, a row is scored just after the stream's clock.
+        """
+        with self._reading():
+            clock, step = self._learner.graph.clock_and_step() or (None, 0)
+            # One tick more, so that it never ties with a learned event, which would hide that one.
+            events = read_candidates(candidates, self.times, (clock or 0) + step + 1)
+            if clock is not None and len(events) and events.time.min() < clock:
+                raise InputError(
+                    f"cannot score at {self.times.show(int(events.time.min()))}, before the "
+                    f"stream's clock ({self.times.show(clock)}): histories keep only the recent "
+                    "past. To score past events in order, use `streamer evaluate`"
+                )
+            return self._learner.score(events)
+
+    def rehearse(self) -> None:
+        """Train on the events still waiting for a step, then spend all earned rehearsal."""
+        for _ in self.rehearsing():
+            pass
+
+    def embeddings(self, node_type: str | None = None) -> pa.Table:
+        """`type`, `id`, `vector`, `events` and `last_seen` of the nodes of one type, or of all."""
+        with self._reading():
+            return pa.Table.from_batches(self.embedding_batches(node_type), self.embedding_schema())
+
+    def status(self) -> dict[str, Any]:
+        """Counts, the schema and the clock, as JSON values."""
+        with self._reading():
+            self._learner.settle()
+            graph, model = self._learner.graph, self._learner.model
+            by_type = np.bincount(graph.ids.types[1:], minlength=len(graph.schema.types))
+            clock = graph.clock_and_step()
+            return {
+                "records": self.ledger.records,
+                "events": self.ledger.events,
+                "rejected": self.ledger.rejected,
+                "nodes": self._learner.nodes,
+                "types": dict(zip(graph.schema.types, by_type.tolist(), strict=True)),
+                "relations": [relation._asdict() for relation in graph.schema.relations],
+                "metapaths": [list(names) for names in graph.schema.path_names()],
+                "clock": self.times.show(clock[0]) if clock else None,
+                "steps": model.steps,
+                "skipped_steps": model.skipped_steps,
+                "loss": model.loss,
+            }
+
+    def rejects(self) -> list[Reject]:
+        """The latest records that were not learned, each with its place and reason."""
+        return list(self.ledger.rejects)
+
+    def commit(self) -> None:
+        """Make everything learned so far durable. With no state folder, this does nothing."""
+        with self._reading():
+            if self._store and self._has_changes:
+                status = self.status()
+                checkpoint.commit(self._store, self._learner, self.ledger, self.times, status)
+            self._has_changes = False
+            self._committed_at = time.monotonic()
+
+    def close(self) -> None:
+        """Commit, and release the state."""
+        with self._lock, self._resources:
+            if self._unusable_because is None:
+                try:
+                    self.commit()
+                finally:
+                    self._unusable_because = "it is closed"
+
+    # What follows serves sources, snapshots and the evaluator.
+
+    def apply(self, delivery: Delivery, rivals: pa.Array | None = None) -> Array:
+        """Learn a delivery, and commit if that is due. See `Learner.learn` for the scores."""
+        with self._changing():
+            refused, scores = self._learner.learn(delivery.events, rivals)
+            rejects = [*delivery.rejects, *_past_the_limit(delivery, refused)]
+            self.ledger.enter(len(delivery.events) - len(refused), rejects)
+            self.ledger.positions |= delivery.positions
+            self._has_changes |= bool(len(delivery.events) or rejects or delivery.positions)
+        self._commit_if_due()
+        return scores
+
+    def rehearsing(self) -> Iterator[int]:
+        """`rehearse`, yielding the steps left before each one. Stopping there loses nothing."""
+        with self._changing():
+            self._has_changes |= self._learner.batch.size > 0
+            self._learner.close_batch()
+        while steps_left := self._learner.rehearsal_steps_left():
+            yield steps_left
+            with self._changing():
+                self._learner.rehearse_once()
+                self._has_changes = True
+            self._commit_if_due()
+
+    def freeze(self) -> None:
+        """From here on, events reach the graph but not the weights or the vectors."""
+        with self._changing():
+            self._learner.close_batch()
+            self._learner.is_frozen = True
+
+    def embedding_schema(self) -> pa.Schema:
+        return pa.schema(
+            {
+                "type": pa.string(),
+                "id": pa.string(),
+                "vector": pa.list_(pa.float32(), self.settings.model.dim),
+                "events": pa.int64(),
+                "last_seen": self.times.column(np.zeros(0, np.int64)).type,
+            }
+        )
+
+    def embedding_batches(self, node_type: str | None = None) -> Iterator[pa.RecordBatch]:
+        """`embeddings` in parts, in order of first appearance. Learning waits until the last."""
+        with self._reading():
+            self._learner.settle()
+            graph, schema = self._learner.graph, self.embedding_schema()
+            slots = np.arange(1, graph.ids.used)
+            if node_type is not None:
+                slots = slots[graph.ids.types[slots] == graph.schema.types.get(node_type, -1)]
+            type_names = pa.array(list(graph.schema.types), pa.string())
+            for start in range(0, len(slots), NODES_PER_BATCH):
+                part = slots[start : start + NODES_PER_BATCH]
+                vectors = self._learner.model.vectors(part)
+                columns = [
+                    type_names.take(graph.ids.types[part]),
+                    graph.ids.text(part).cast(pa.string()),
+                    pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1]),
+                    graph.arrays.nodes["events"][part],
+                    self.times.column(graph.arrays.nodes["last_seen"][part]),
+                ]
+                yield pa.record_batch(columns, schema=schema)
+
+    def _commit_if_due(self) -> None:
+        if time.monotonic() - self._committed_at >= self._seconds_between_commits:
+            self.commit()
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with self._lock:
+            if self._unusable_because:
+                raise StateError(f"this Streamer cannot be used: {self._unusable_because}")
+            yield
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """A change that is cut short leaves the arrays half done, so they must not be committed."""
+        with self._reading():
+            try:
+                yield
+            except BaseException:
+                self._unusable_because = (
+                    "learning was interrupted; open the state again to go on from its last commit"
+                )
+                raise
+
+
+def _past_the_limit(delivery: Delivery, rows: Array) -> Iterator[Reject]:
+    if not len(rows):
+        return
+    events: EventBatch = delivery.events[rows]
+    reason = (
+        f"the state has {MAX_RELATIONS} relations, which is the limit; "
+        "check that the type and relation columns do not hold ids"
+    )
+    columns = events.src_type, events.src, events.relation, events.dst_type, events.dst
+    for place, *names in zip(events.place, *(each.to_pylist() for each in columns), strict=True):
+        yield Reject(f"{delivery.origin} {place}", reason, ",".join(name[:100] for name in names))

@@ -1,0 +1,104 @@
+"""What the graph hands to the model: fixed-shape arrays that name nodes by slot."""
+
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from streamer.config import MAX_HOPS
+from streamer.kernels import Array
+
+# The slot of a node never seen, and of padding. Its rows are zero and stay zero.
+BLANK = 0
+
+HISTORY_LENGTH = 16
+POOL_SIZE = 8
+NEIGHBOURHOOD_SIZE = 16
+WALK_LENGTH = 10
+WALKS_PER_GROUP = 64
+NEGATIVES_PER_GROUP = 32
+
+# How a history entry relates to the event.
+SAME_RELATION, OTHER_OUT, OTHER_IN = range(3)
+HISTORY_KINDS = 3
+
+# A counter gives: recency, total, and the count decayed at each scale.
+DECAY_SCALES = 4
+COUNTER_FEATURES = 2 + DECAY_SCALES
+# Where each group of a candidate's features starts. A source has only the first two.
+SENT, RECEIVED, PAIR, PAIR_OTHER_RELATIONS, REVERSE_PAIR = range(
+    0, 5 * COUNTER_FEATURES, COUNTER_FEATURES
+)
+PAIR_RANK = REVERSE_PAIR + COUNTER_FEATURES
+IS_SOURCE = PAIR_RANK + 1
+WALK_HITS = IS_SOURCE + 1
+CANDIDATE_FEATURES = WALK_HITS + MAX_HOPS
+SOURCE_FEATURES = 2 * COUNTER_FEATURES
+
+Block = TypeVar("Block")  # a NumPy array on the graph's side, a tensor on the model's
+
+
+class Examples(NamedTuple, Generic[Block]):
+    """B events with C candidate targets each. In training, candidate 0 is the true one.
+
+    Features are never negative, and 0 means "never". Ages are in units of the shortest decay scale.
+    """
+
+    relation: Block  # [B]
+    weight: Block  # [B]
+    source: Block  # [B] slot
+    source_features: Block  # [B, SOURCE_FEATURES]
+    history: Block  # [B, HISTORY_LENGTH] slots
+    history_age: Block  # [B, HISTORY_LENGTH]
+    history_kind: Block  # [B, HISTORY_LENGTH]
+    instances: Block  # [B, POOL_SIZE, MAX_HOPS] slots
+    instance_age: Block  # [B, POOL_SIZE, MAX_HOPS]
+    instance_path: Block  # [B, POOL_SIZE]
+    candidates: Block  # [B, C] slots
+    candidate_features: Block  # [B, C, CANDIDATE_FEATURES]
+
+
+SLOT_FIELDS = ("source", "history", "instances", "candidates")
+
+
+class Neighbourhoods(NamedTuple, Generic[Block]):
+    """N distinct nodes, each with an even sample of its stored neighbours."""
+
+    centre: Block  # [N] slot
+    neighbours: Block  # [N, NEIGHBOURHOOD_SIZE] slots
+    degree: Block  # [N, NEIGHBOURHOOD_SIZE] events of each neighbour
+
+
+class Walks(NamedTuple, Generic[Block]):
+    """G groups of walks over the stored graph. A group shares its negatives."""
+
+    start: Block  # [G · WALKS_PER_GROUP] slot
+    hops: Block  # [G · WALKS_PER_GROUP, WALK_LENGTH] slots
+    negatives: Block  # [G, NEGATIVES_PER_GROUP] slots
+
+
+def blank_examples(events: int, candidates: int) -> Examples[Array]:
+    def whole(*shape: int) -> Array:
+        return np.zeros((events, *shape), np.int32)
+
+    def real(*shape: int) -> Array:
+        return np.zeros((events, *shape), np.float32)
+
+    return Examples(
+        relation=whole(),
+        weight=real(),
+        source=whole(),
+        source_features=real(SOURCE_FEATURES),
+        history=whole(HISTORY_LENGTH),
+        history_age=real(HISTORY_LENGTH),
+        history_kind=whole(HISTORY_LENGTH),
+        instances=whole(POOL_SIZE, MAX_HOPS),
+        instance_age=real(POOL_SIZE, MAX_HOPS),
+        instance_path=whole(POOL_SIZE),
+        candidates=whole(candidates),
+        candidate_features=real(candidates, CANDIDATE_FEATURES),
+    )
+
+
+def rows_of(examples: Examples[Array], start: int, stop: int) -> Examples[Array]:
+    """A view of some of the events."""
+    return Examples(*[block[start:stop] for block in examples])

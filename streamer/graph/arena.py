@@ -1,0 +1,83 @@
+"""Blocks of 2^k words in the arena, and rings that grow within them."""
+
+from streamer.graph.layout import ENTRY, HISTORY, INSTANCE, MAX_TARGETS, PAIR
+from streamer.kernels import CACHE_LINE_BYTES, Array, Record, inlined, kernel
+
+WORD_BYTES = 8
+LINE_WORDS = CACHE_LINE_BYTES // WORD_BYTES
+ENTRY_WORDS = ENTRY.itemsize // WORD_BYTES
+HISTORY_WORDS = HISTORY.itemsize // WORD_BYTES
+PAIR_WORDS = PAIR.itemsize // WORD_BYTES
+INSTANCE_WORDS = INSTANCE.itemsize // WORD_BYTES
+SIZE_CLASSES = 32
+# More than one event can allocate: a relation's targets, and a few blocks of its two nodes.
+HEADROOM_WORDS = MAX_TARGETS + 2**18
+
+
+@inlined
+def _size_class(size: int) -> int:
+    exponent = 0
+    while 1 << exponent < max(size, LINE_WORDS):
+        exponent += 1
+    return exponent
+
+
+@kernel
+def allocate(words: Array, free: Array, size: int) -> int:
+    """The first word of a block of at least `size` words. It starts a cache line, and is dirty."""
+    exponent = _size_class(size)
+    start: int = free[exponent]
+    if start:
+        free[exponent] = words[start]
+    else:
+        start = free[0]
+        free[0] += 1 << exponent
+    return start
+
+
+@kernel
+def release(words: Array, free: Array, start: int, size: int) -> None:
+    exponent = _size_class(size)
+    words[start] = free[exponent]
+    free[exponent] = start
+
+
+@inlined
+def copy_words(source: Array, start: int, destination: Array, to: int, count: int) -> None:
+    for word in range(count):
+        destination[to + word] = source[start + word]
+
+
+@kernel
+def _grow(words: Array, free: Array, ring: Record, item_words: int) -> None:
+    used = ring.added * item_words
+    start = allocate(words, free, 2 * used)
+    if used:
+        copy_words(words, ring.start * item_words, words, start, used)
+        release(words, free, ring.start * item_words, used)
+    ring.start = start // item_words
+
+
+@inlined
+def push(words: Array, free: Array, ring: Record, item_words: int, limit: int) -> int:
+    """Make room for one more item, and return its index. `limit` is a power of two."""
+    added = ring.added
+    is_full = added & (added - 1) == 0 and (added == 0 or added * item_words >= LINE_WORDS)
+    if is_full and added < limit:
+        _grow(words, free, ring, item_words)
+    ring.added += 1
+    index: int = ring.start + (added & (limit - 1))
+    return index
+
+
+@inlined
+def held(ring: Record, limit: int) -> int:
+    count: int = min(ring.added, limit)
+    return count
+
+
+@inlined
+def latest(ring: Record, back: int, limit: int) -> int:
+    """The index of the item added `back` items before the newest."""
+    index: int = ring.start + ((ring.added - 1 - back) & (limit - 1))
+    return index

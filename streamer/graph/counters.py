@@ -1,0 +1,103 @@
+"""Excitation counters, and the decay scales and the clock that follow from the stream's times.
+
+A counter keeps the events of its latest timestamp apart, so that reading at that same timestamp
+gives what it gave before them. Ages are distances: a late event never makes one negative, and the
+next event mends what a misdated one did.
+"""
+
+import math
+
+import numpy as np
+
+from streamer.examples import DECAY_SCALES
+from streamer.graph.layout import CLOCK_WINDOW
+from streamer.kernels import Array, Record, inlined
+
+# The decay scales, `near` and `far`, in standard deviations from the mean log gap.
+SCALE_DEVIATIONS = np.array([-0.5, 0.5, 1.25, 2.0])
+NEAR_DEVIATIONS, FAR_DEVIATIONS = -3.0, 3.0
+LEAST_DEVIATION, MOST_DEVIATION = 1.0, 6.0
+GAP_MEMORY = 2**17
+# How far past the median of recent times, in spans of their older half, the clock may stand.
+CLOCK_REACH = 16
+
+
+@inlined
+def age_at(time: int, earlier: int) -> np.float32:
+    return np.float32(abs(time - earlier))
+
+
+@inlined
+def _decay(age: np.float32, rate: np.float32) -> np.float32:
+    """exp(-age * rate), near enough: a Padé form costs a third as much and never underflows."""
+    spent = min(age * rate, np.float32(1e6))
+    return np.float32(1) / (np.float32(1) + spent * (np.float32(1) + spent * np.float32(0.5)))
+
+
+@inlined
+def total_before(counter: Record, time: int) -> float:
+    total: float = counter.total if counter.last == time else counter.total + counter.tied
+    return total
+
+
+@inlined
+def read_counter(counter: Record, time: int, stream: Record, features: Array, start: int) -> None:
+    """Add the counter's recency, total and decayed counts at `time` to `features[start:]`."""
+    total = total_before(counter, time)
+    if total == 0:
+        return
+    is_tie = counter.last == time
+    age = counter.gap if is_tie else age_at(time, counter.last)
+    features[start] += stream.far / (age + stream.near)
+    features[start + 1] += total
+    for scale in range(DECAY_SCALES):
+        count = counter.decayed[scale]
+        if not is_tie:
+            count = (count + counter.tied) * _decay(age, stream.rates[scale])
+        features[start + 2 + scale] += count
+
+
+@inlined
+def count_event(counter: Record, time: int, weight: float, stream: Record) -> bool:
+    """Add an event. Returns whether it ended a gap, which is then `counter.gap`."""
+    ends_gap: bool = counter.tied > 0 and counter.last != time
+    if ends_gap:
+        counter.gap = age_at(time, counter.last)
+        for scale in range(DECAY_SCALES):
+            count = counter.decayed[scale] + counter.tied
+            counter.decayed[scale] = count * _decay(counter.gap, stream.rates[scale])
+        counter.total += counter.tied
+        counter.tied = 0
+    counter.last = time
+    counter.tied += weight
+    return ends_gap
+
+
+@inlined
+def observe_gap(stream: Record, gap: float) -> None:
+    stream.gaps += 1
+    share = 1.0 / min(stream.gaps, GAP_MEMORY)
+    surprise = math.log(gap) - stream.gap_mean
+    stream.gap_mean += share * surprise
+    stream.gap_variance = (1 - share) * (stream.gap_variance + share * surprise * surprise)
+
+
+def settle_scales(stream: Record) -> None:
+    """Set the decay scales from the gaps so far. Until there is one, nothing decays."""
+    if not stream["gaps"]:
+        stream["near"] = 1
+        return
+    mean = stream["gap_mean"]
+    deviation = min(max(math.sqrt(stream["gap_variance"]), LEAST_DEVIATION), MOST_DEVIATION)
+    stream["rates"] = np.exp(-mean - deviation * SCALE_DEVIATIONS)
+    stream["near"] = math.exp(mean + deviation * NEAR_DEVIATIONS)
+    stream["far"] = math.exp(mean + deviation * FAR_DEVIATIONS)
+
+
+def clock_and_step(stream: Record) -> tuple[int, int]:
+    """The latest recent time that is not far ahead of the rest, and a typical step up to it."""
+    times = sorted(stream["recent_times"][: min(stream["events"], CLOCK_WINDOW)].tolist())
+    middle = (len(times) - 1) // 2
+    span = times[middle] - times[0]
+    clock = max(time for time in times if time <= times[middle] + CLOCK_REACH * span)
+    return clock, max(1, span // max(1, middle))

@@ -1,0 +1,204 @@
+"""The graph as one object: it owns the arrays, grows them, and runs the kernels on them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamer.config import Settings
+from streamer.events import EventBatch
+from streamer.examples import (
+    BLANK,
+    NEGATIVES_PER_GROUP,
+    NEIGHBOURHOOD_SIZE,
+    WALK_LENGTH,
+    WALKS_PER_GROUP,
+    Examples,
+    Neighbourhoods,
+    Walks,
+    blank_examples,
+)
+from streamer.graph import counters, layout, sampling, stage
+from streamer.graph.arena import HEADROOM_WORDS, LINE_WORDS, SIZE_CLASSES
+from streamer.graph.ids import IdTable, texts_of
+from streamer.graph.instances import WALKS_PER_EVENT
+from streamer.graph.layout import Events, GraphArrays, arena_over, index_position, slot_of
+from streamer.graph.metapaths import channel_ends
+from streamer.graph.schema import UNKNOWN, Relation, Schema, relations_in
+from streamer.kernels import Array, Record, aligned_zeros, kernel, with_room
+
+_NO_PROBES = blank_examples(0, 0)
+
+
+@kernel
+def _index_nodes(nodes: Array, index: Array, start: int, stop: int) -> None:
+    for slot in range(start, stop):
+        entry = index[index_position(index, nodes[slot].number)]
+        entry.number = nodes[slot].number
+        entry.slot = slot
+
+
+@kernel
+def _find_slots(index: Array, numbers: Array, slots: Array) -> None:
+    for row, number in enumerate(numbers):
+        slots[row] = slot_of(index, number)
+
+
+class Graph:
+    def __init__(self, settings: Settings, stored_schema: Mapping[str, Any] | None = None) -> None:
+        self.schema = Schema(settings.graph.metapaths, stored_schema)
+        self.ids = IdTable()
+        free = np.zeros(SIZE_CLASSES, np.int64)
+        free[0] = LINE_WORDS  # word 0 ends a free list, so no block starts there
+        self.arrays = GraphArrays(
+            stream=np.zeros(1, layout.STREAM),
+            nodes=aligned_zeros((1,), layout.NODE),
+            changed=np.zeros(1, np.bool_),
+            index=np.zeros(2, layout.SLOT_BY_NUMBER),
+            # One more than the limit, for scoring a relation never seen.
+            relations=np.zeros(layout.MAX_RELATIONS + 1, layout.RELATION),
+            paths=np.zeros(0, layout.PATH),
+            arena=arena_over(aligned_zeros((2 * HEADROOM_WORDS,), np.int64), free),
+        )
+        self.stream["seed"] = settings.seed
+        self.stream["history_limit"] = settings.graph.history
+        self.stream["pair_limit"] = settings.graph.pairs
+        self.last_stored_number = layout.NO_NODE
+        self._seen = np.zeros(1, np.bool_)
+        self._mirror_schema()
+        self.settle_scales()
+
+    @property
+    def stream(self) -> Record:
+        return self.arrays.stream[0]
+
+    @property
+    def numbers(self) -> Array:
+        """Each slot's permanent number."""
+        return self.arrays.nodes["number"][: self.ids.used]
+
+    def slots_of(self, numbers: Array) -> Array:
+        slots = np.empty(numbers.shape, np.int32)
+        _find_slots(self.arrays.index, numbers.ravel(), slots.ravel())
+        return slots
+
+    def clock_and_step(self) -> tuple[int, int] | None:
+        return counters.clock_and_step(self.stream) if self.stream["events"] else None
+
+    def settle_scales(self) -> None:
+        counters.settle_scales(self.stream)
+
+    def add_relation(self, relation: Relation) -> None:
+        self.schema.add(relation)
+        self._mirror_schema()
+
+    def learn(
+        self,
+        events: EventBatch,
+        relation: Array,
+        examples: Examples[Array],
+        rivals: pa.Array | None = None,
+    ) -> Examples[Array]:
+        """Fill one blank row of `examples` for each event, then add the event.
+
+        `rivals` names equally many other targets for each event. With it, the result holds examples
+        for the true target and those, read at the same moment.
+        """
+        signature = self.arrays.relations[relation]
+        src_type, dst_type = signature["src_type"].copy(), signature["dst_type"].copy()
+        first_new = self.ids.used
+        source, target = self.ids.intern(
+            texts_of(src_type, events.src), texts_of(dst_type, events.dst)
+        )
+        if new := self.ids.used - first_new:
+            self.place(first_new, self.stream["nodes"] + 1 + np.arange(new))
+            self.stream["nodes"] += new
+        probes = _NO_PROBES
+        if rivals is not None:
+            each = len(rivals) // len(events)
+            probes = blank_examples(len(events), 1 + each)
+            probes.candidates[:, 0] = target
+            slots = self.ids.look_up(texts_of(dst_type.repeat(each), rivals))
+            probes.candidates[:, 1:] = slots.reshape(-1, each)
+        columns = Events(events.time.copy(), source, relation, target, events.weight.copy())
+        done, fresh = 0, np.zeros(WALKS_PER_EVENT, layout.INSTANCE)
+        while done < len(events):
+            self.reserve(HEADROOM_WORDS)
+            done = stage.learn_events(self.arrays, columns, done, fresh, examples, probes)
+        return probes
+
+    def read(self, events: EventBatch) -> Examples[Array]:
+        """Examples whose one candidate is the event's target. Unknown names read as blank."""
+        distinct, places = relations_in(events)
+        types, relations = self.schema.types, self.schema.relations
+        ids = [
+            (
+                types.get(each.src_type, UNKNOWN),
+                relations.get(each, layout.MAX_RELATIONS),
+                types.get(each.dst_type, UNKNOWN),
+            )
+            for each in distinct
+        ]
+        src_type, relation, dst_type = np.array(ids, np.int32)[places].T.copy()
+        source = self.ids.look_up(texts_of(src_type, events.src))
+        target = self.ids.look_up(texts_of(dst_type, events.dst))
+        examples = blank_examples(len(events), 1)
+        examples.candidates[:, 0] = target
+        columns = Events(events.time.copy(), source, relation, target, events.weight.copy())
+        fresh = np.zeros(WALKS_PER_EVENT, layout.INSTANCE)
+        stage.read_examples(self.arrays, columns, fresh, examples)
+        return examples
+
+    def neighbourhoods(self, slots: Array, occasion: int) -> Neighbourhoods[Array]:
+        """Of each distinct slot. The sample differs with `occasion`."""
+        self._seen = with_room(self._seen, self.ids.used)
+        centre = slots.flatten()
+        centre = centre[: sampling.keep_distinct(centre, self._seen)]
+        shape = len(centre), NEIGHBOURHOOD_SIZE
+        sample = Neighbourhoods(centre, np.zeros(shape, np.int32), np.zeros(shape, np.float32))
+        sampling.sample_neighbourhoods(self.arrays, occasion, sample)
+        return sample
+
+    def walks(self, first_walk: int, groups: int) -> Walks[Array]:
+        walks = Walks(
+            start=np.empty(groups * WALKS_PER_GROUP, np.int32),
+            hops=np.empty((groups * WALKS_PER_GROUP, WALK_LENGTH), np.int32),
+            negatives=np.empty((groups, NEGATIVES_PER_GROUP), np.int32),
+        )
+        sampling.walk_graph(self.arrays, first_walk, walks)
+        return walks
+
+    def place(self, first_slot: int, numbers: Array) -> None:
+        """Give consecutive new slots to the nodes with these numbers."""
+        stop = first_slot + len(numbers)
+        arrays = self.arrays
+        if stop > len(arrays.nodes):
+            nodes = with_room(arrays.nodes, stop)
+            index = np.zeros(1 << (2 * len(nodes) - 1).bit_length(), layout.SLOT_BY_NUMBER)
+            _index_nodes(nodes, index, BLANK + 1, first_slot)
+            changed = with_room(arrays.changed, len(nodes))
+            self.arrays = arrays = arrays._replace(nodes=nodes, changed=changed, index=index)
+        arrays.nodes["number"][first_slot:stop] = numbers
+        _index_nodes(arrays.nodes, arrays.index, first_slot, stop)
+
+    def reserve(self, words: int) -> None:
+        """Make sure that the arena has this many words that were never used."""
+        arena = self.arrays.arena
+        used = int(arena.free[0])
+        if used + words > len(arena.words):
+            grown = aligned_zeros((2 * (used + words) // LINE_WORDS * LINE_WORDS,), np.int64)
+            grown[:used] = arena.words[:used]
+            self.arrays = self.arrays._replace(arena=arena_over(grown, arena.free))
+
+    def _mirror_schema(self) -> None:
+        types, relations = self.schema.types, list(self.schema.relations)
+        table = self.arrays.relations[: len(relations)]
+        table["src_type"] = [types[relation.src_type] for relation in relations]
+        table["dst_type"] = [types[relation.dst_type] for relation in relations]
+        paths = np.zeros(len(self.schema.paths), layout.PATH)
+        for row, channels in zip(paths, self.schema.paths, strict=True):
+            row["hops"] = len(channels)
+            row["end_type"] = types[channel_ends(relations, channels[-1])[1]]
+            row["channels"][: len(channels)] = channels
+        self.arrays = self.arrays._replace(paths=paths)

@@ -1,0 +1,113 @@
+"""Recent neighbours per node, relation and direction, each history allocated on first use."""
+
+from streamer.examples import HISTORY_LENGTH, OTHER_IN, OTHER_OUT, SAME_RELATION, Examples
+from streamer.graph.arena import ENTRY_WORDS, HISTORY_WORDS, held, latest, push
+from streamer.graph.counters import age_at
+from streamer.graph.layout import IN, MAX_CHANNELS, MAX_TARGETS, OUT, GraphArrays, slot_of
+from streamer.kernels import Array, Record, inlined
+
+NO_HISTORY = -1
+
+
+@inlined
+def find_history(histories: Array, node: Record, channel: int) -> int:
+    for index in range(node.directory.start, node.directory.start + node.directory.added):
+        if histories[index].channel == channel:
+            return index
+    return NO_HISTORY
+
+
+@inlined
+def remember(graph: GraphArrays, node: Record, channel: int, neighbour: int, time: int) -> None:
+    """Add a neighbour. A relation's first event into a node makes it a possible negative."""
+    arena = graph.arena
+    index = find_history(arena.histories, node, channel)
+    if index == NO_HISTORY:
+        index = push(arena.words, arena.free, node.directory, HISTORY_WORDS, MAX_CHANNELS)
+        history = arena.histories[index]
+        history.channel = channel
+        history.ring.added = 0
+        history.target_rank = 0
+        if channel % 2 == IN:
+            targets = graph.relations[channel // 2].targets
+            history.target_rank = targets.added
+            arena.words[push(arena.words, arena.free, targets, 1, MAX_TARGETS)] = node.number
+    ring, limit = arena.histories[index].ring, graph.stream[0].history_limit
+    entry = arena.entries[push(arena.words, arena.free, ring, ENTRY_WORDS, limit)]
+    entry.neighbour = neighbour
+    entry.time = time
+
+
+@inlined
+def count_ties(entries: Array, ring: Record, time: int, limit: int) -> int:
+    """How many of the newest entries are at `time`."""
+    count = held(ring, limit)
+    if entries[latest(ring, 0, limit)].time != time:
+        return 0
+    # Spares a hub the scan when one timestamp fills its history.
+    if entries[latest(ring, count - 1, limit)].time == time:
+        return count
+    ties = 1
+    while entries[latest(ring, ties, limit)].time == time:
+        ties += 1
+    return ties
+
+
+@inlined
+def _copy_latest(
+    graph: GraphArrays,
+    history: Record,
+    time: int,
+    examples: Examples[Array],
+    row: int,
+    start: int,
+    stop: int,
+) -> int:
+    """Fill columns from `start`, up to `stop`, with entries not at `time`. Returns the next one."""
+    stream, entries = graph.stream[0], graph.arena.entries
+    limit = stream.history_limit
+    kind = OTHER_OUT if history.channel % 2 == OUT else OTHER_IN
+    if history.channel == 2 * examples.relation[row] + OUT:
+        kind = SAME_RELATION
+    column = start
+    for back in range(count_ties(entries, history.ring, time, limit), held(history.ring, limit)):
+        if column >= stop:
+            break
+        entry = entries[latest(history.ring, back, limit)]
+        if entry.time != time:
+            examples.history[row, column] = slot_of(graph.index, entry.neighbour)
+            examples.history_age[row, column] = age_at(time, entry.time) * stream.rates[0]
+            examples.history_kind[row, column] = kind
+            column += 1
+    return column
+
+
+@inlined
+def _has_past(graph: GraphArrays, history: Record, time: int) -> bool:
+    limit = graph.stream[0].history_limit
+    oldest = latest(history.ring, held(history.ring, limit) - 1, limit)
+    has_past: bool = graph.arena.entries[oldest].time != time
+    return has_past
+
+
+@inlined
+def read_history(
+    graph: GraphArrays, node: Record, time: int, examples: Examples[Array], row: int
+) -> None:
+    """The node's latest neighbours. Its other histories share up to half of the columns."""
+    histories = graph.arena.histories
+    own = find_history(histories, node, 2 * examples.relation[row] + OUT)
+    first, stop = node.directory.start, node.directory.start + node.directory.added
+    others = 0
+    for index in range(first, stop):
+        if others < HISTORY_LENGTH and index != own and _has_past(graph, histories[index], time):
+            others += 1
+    column = 0
+    if own != NO_HISTORY:
+        room = HISTORY_LENGTH // 2 if others else HISTORY_LENGTH
+        column = _copy_latest(graph, histories[own], time, examples, row, 0, room)
+    share = max(1, (HISTORY_LENGTH - column) // max(1, others))
+    for index in range(first, stop):
+        if index != own and column < HISTORY_LENGTH:
+            room = min(column + share, HISTORY_LENGTH)
+            column = _copy_latest(graph, histories[index], time, examples, row, column, room)

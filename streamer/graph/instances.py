@@ -1,0 +1,130 @@
+"""Meta-path instances: walkers that find them, and the pool in which a node keeps the latest."""
+
+import numpy as np
+
+from streamer.config import MAX_HOPS
+from streamer.draws import WALK, below, draw, scramble
+from streamer.examples import POOL_SIZE, Examples
+from streamer.graph.arena import INSTANCE_WORDS, held, latest, push
+from streamer.graph.histories import NO_HISTORY, count_ties, find_history
+from streamer.graph.layout import NO_NODE, Arena, GraphArrays, slot_of
+from streamer.kernels import Array, Record, inlined
+
+WALKS_PER_EVENT = 2
+# A walker picks among this many of a history's latest entries.
+WALK_FAN_OUT = 32
+NO_ENTRY = NO_PATH = -1
+
+
+@inlined
+def _pick_entry(graph: GraphArrays, node: Record, channel: int, time: int, bits: int) -> int:
+    """A recent entry of the node's history that is not at `time`."""
+    index = find_history(graph.arena.histories, node, channel)
+    if index == NO_HISTORY:
+        return NO_ENTRY
+    ring, limit = graph.arena.histories[index].ring, graph.stream[0].history_limit
+    ties = count_ties(graph.arena.entries, ring, time, limit)
+    choices = min(held(ring, limit) - ties, WALK_FAN_OUT)
+    if choices == 0:
+        return NO_ENTRY
+    entry = latest(ring, ties + below(bits, choices), limit)
+    return NO_ENTRY if graph.arena.entries[entry].time == time else entry
+
+
+@inlined
+def _pick_path(graph: GraphArrays, node: Record, end_type: int, time: int, bits: int) -> int:
+    """A path that the node can start, and if there is one, that ends at the wanted type."""
+    chosen, chosen_priority = NO_PATH, -1
+    for path in range(len(graph.paths)):
+        priority = scramble(bits + path) >> 1
+        if graph.paths[path].end_type == end_type:
+            priority |= 1 << 62
+        first_channel = graph.paths[path].channels[0]
+        if (
+            priority > chosen_priority
+            and _pick_entry(graph, node, first_channel, time, 0) != NO_ENTRY
+        ):
+            chosen, chosen_priority = path, priority
+    return chosen
+
+
+@inlined
+def _walk(graph: GraphArrays, node: Record, time: int, bits: int, instance: Record) -> bool:
+    """Follow `instance.path` from the node, and fill in the instance. False at a dead end."""
+    path = graph.paths[instance.path]
+    for hop in range(MAX_HOPS):
+        instance.nodes[hop] = NO_NODE
+    for hop in range(path.hops):
+        bits = scramble(bits)
+        index = _pick_entry(graph, node, path.channels[hop], time, bits)
+        if index == NO_ENTRY:
+            return False
+        entry = graph.arena.entries[index]
+        if hop == 0 or entry.time > instance.newest:
+            for earlier in range(hop):
+                instance.older_by[earlier] += np.float32(entry.time - instance.newest)
+            instance.newest = entry.time
+        instance.nodes[hop] = entry.neighbour
+        instance.older_by[hop] = instance.newest - entry.time
+        if hop + 1 < path.hops:
+            node = graph.nodes[slot_of(graph.index, entry.neighbour)]
+    return True
+
+
+@inlined
+def walk_fresh(graph: GraphArrays, node: Record, relation: int, time: int, fresh: Array) -> int:
+    """Walk for the stream's next event. Returns how many instances are now in `fresh`."""
+    stream, end_type = graph.stream[0], graph.relations[relation].dst_type
+    first_bits = draw(stream.seed, stream.events, WALK)
+    found = 0
+    for walker in range(WALKS_PER_EVENT):
+        bits = scramble(first_bits + walker)
+        path = _pick_path(graph, node, end_type, time, bits)
+        if path == NO_PATH:
+            break
+        fresh[found].path = path
+        if _walk(graph, node, time, ~bits, fresh[found]):
+            found += 1
+    return found
+
+
+@inlined
+def keep_in_pool(arena: Arena, node: Record, fresh: Array, found: int) -> None:
+    for walker in range(found):
+        index = push(arena.words, arena.free, node.pool, INSTANCE_WORDS, POOL_SIZE)
+        arena.instances[index] = fresh[walker]
+
+
+@inlined
+def _edge_age(instance: Record, hop: int, time: int) -> float:
+    age: float = abs(np.float32(time - instance.newest) + instance.older_by[hop])
+    return age
+
+
+@inlined
+def read_instances(
+    graph: GraphArrays,
+    node: Record,
+    time: int,
+    fresh: Array,
+    found: int,
+    examples: Examples[Array],
+    row: int,
+) -> None:
+    """The fresh instances, then the pool's latest, less those with an edge at `time`."""
+    for column in range(min(found + held(node.pool, POOL_SIZE), POOL_SIZE)):
+        if column < found:
+            instance = fresh[column]
+        else:
+            instance = graph.arena.instances[latest(node.pool, column - found, POOL_SIZE)]
+        hops = graph.paths[instance.path].hops
+        has_tie = False
+        for hop in range(hops):
+            has_tie |= _edge_age(instance, hop, time) == 0
+        if has_tie:
+            continue
+        examples.instance_path[row, column] = instance.path
+        for hop in range(hops):
+            examples.instances[row, column, hop] = slot_of(graph.index, instance.nodes[hop])
+            age = _edge_age(instance, hop, time)
+            examples.instance_age[row, column, hop] = age * graph.stream[0].rates[0]

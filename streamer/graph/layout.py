@@ -1,0 +1,159 @@
+"""The graph's records and arrays. Stored rows are these records, so a change is a new format.
+
+A node has a permanent *number*, by which other nodes refer to it, and a *slot*, its row in the
+arrays. A *channel* is a relation and a direction: `2 * relation + direction`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamer.config import MAX_HOPS
+from streamer.examples import BLANK, DECAY_SCALES
+from streamer.kernels import Array, inlined
+
+OUT, IN = 0, 1
+MAX_RELATIONS = 1024
+MAX_CHANNELS = 2 * MAX_RELATIONS
+# The latest distinct targets of a relation, from which negatives are drawn.
+MAX_TARGETS = 2**22
+CLOCK_WINDOW = 64
+NO_NODE = 0  # numbers start at 1
+
+# A block of the arena that grows to a limit, then overwrites its oldest item.
+RING = np.dtype([("start", "i8"), ("added", "i8")], align=True)
+
+COUNTER = np.dtype(
+    [
+        ("last", "i8"),  # time of the latest event
+        ("total", "f8"),  # weight of the events before `last`
+        ("tied", "f4"),  # weight of the events at `last`; 0 if there never was one
+        ("gap", "f4"),  # from the timestamp before `last`; 0 if there was none
+        ("decayed", "f4", DECAY_SCALES),  # `total`, decayed to `last`
+    ],
+    align=True,
+)
+
+NODE = np.dtype(
+    [
+        ("number", "i8"),
+        ("events", "i8"),
+        ("pairs_start", "i8"),
+        ("pairs_capacity", "i8"),
+        ("directory", RING),  # of HISTORY
+        ("sent", COUNTER),
+        ("received", COUNTER),
+        ("pool", RING),  # of INSTANCE
+        ("last_seen", "i8"),
+        ("changed_buckets", "i8"),  # bit b: the pair buckets b mod 64 await a commit
+        ("spare", "i8", 4),  # rounds a node up to three cache lines
+    ],
+    align=True,
+)
+
+HISTORY = np.dtype(
+    [
+        ("channel", "i8"),
+        ("ring", RING),  # of ENTRY
+        ("target_rank", "i8"),  # for an IN channel, the node's place among the relation's targets
+    ],
+    align=True,
+)
+
+ENTRY = np.dtype([("neighbour", "i8"), ("time", "i8")], align=True)
+
+PAIR = np.dtype(
+    [
+        ("partner", "i8"),
+        ("relation", "i4"),
+        ("sent_in_gap", "f4"),  # what the source sent between the pair's last two timestamps
+        ("sent_before", "f8"),  # what it had sent before the last one
+        ("counter", COUNTER),
+    ],
+    align=True,
+)
+
+INSTANCE = np.dtype(
+    [
+        ("nodes", "i8", MAX_HOPS),  # NO_NODE past the path's end
+        ("newest", "i8"),  # time of the newest edge
+        ("older_by", "f4", MAX_HOPS),  # each edge's distance from that time
+        ("path", "i8"),
+    ],
+    align=True,
+)
+
+RELATION = np.dtype([("src_type", "i4"), ("dst_type", "i4"), ("targets", RING)], align=True)
+
+PATH = np.dtype([("hops", "i4"), ("end_type", "i4"), ("channels", "i4", MAX_HOPS)], align=True)
+
+STREAM = np.dtype(
+    [
+        ("seed", "i8"),
+        ("history_limit", "i8"),
+        ("pair_limit", "i8"),
+        ("events", "i8"),
+        ("nodes", "i8"),  # the last number given
+        ("gaps", "i8"),  # the moments below are of the log of a node's gap between events
+        ("gap_mean", "f8"),
+        ("gap_variance", "f8"),
+        ("rates", "f4", DECAY_SCALES),  # per tick, fastest first
+        ("near", "f4"),  # ages below `near` count as alike, and ages above `far` as never
+        ("far", "f4"),
+        ("recent_times", "i8", CLOCK_WINDOW),
+    ],
+    align=True,
+)
+
+SLOT_BY_NUMBER = np.dtype([("number", "i8"), ("slot", "i8")], align=True)
+
+
+class Arena(NamedTuple):
+    """One stretch of memory for all blocks of varying size, seen as each kind of item."""
+
+    words: Array
+    histories: Array
+    entries: Array
+    pairs: Array
+    instances: Array
+    free: Array  # [0]: the first word never used; [k]: the first free block of 2^k words, or 0
+
+
+class GraphArrays(NamedTuple):
+    stream: Array  # [1] STREAM
+    nodes: Array  # [slots] NODE
+    changed: Array  # [slots] whether the node awaits a commit
+    index: Array  # SLOT_BY_NUMBER, open addressing, at most half full
+    relations: Array  # [MAX_RELATIONS] RELATION
+    paths: Array  # PATH, sorted by nothing: a path's row is its id
+    arena: Arena
+
+
+class Events(NamedTuple):
+    time: Array
+    source: Array  # slot
+    relation: Array
+    target: Array  # slot
+    weight: Array
+
+
+def arena_over(words: Array, free: Array) -> Arena:
+    return Arena(words, *(words.view(item) for item in (HISTORY, ENTRY, PAIR, INSTANCE)), free)
+
+
+@inlined
+def index_position(index: Array, number: int) -> int:
+    """Where `number` is in the index, or would go. Numbers are consecutive, so need no hash."""
+    position = number & (len(index) - 1)
+    while index[position].number != number and index[position].number != NO_NODE:
+        position = (position + 1) & (len(index) - 1)
+    return position
+
+
+@inlined
+def slot_of(index: Array, number: int) -> int:
+    """The node's slot, or BLANK if it is not in the arrays."""
+    if number == NO_NODE:
+        return BLANK
+    slot: int = index[index_position(index, number)].slot
+    return slot

@@ -1,0 +1,100 @@
+"""Samples of the whole stored graph, ties included: neighbourhoods and rehearsal walks."""
+
+from streamer.draws import NEIGHBOURHOOD, REHEARSAL_NEGATIVE, REHEARSAL_WALK, below, draw, scramble
+from streamer.examples import BLANK, NEIGHBOURHOOD_SIZE, WALK_LENGTH, Neighbourhoods, Walks
+from streamer.graph.arena import held
+from streamer.graph.layout import GraphArrays, slot_of
+from streamer.kernels import Array, Record, inlined, kernel, prefetch
+
+# A prime above any node count: multiples of it visit every node once before any twice.
+START_STRIDE = 2**31 - 1
+NODES_AHEAD = 8
+
+
+@inlined
+def stored_degree(graph: GraphArrays, node: Record) -> int:
+    count = 0
+    for index in range(node.directory.start, node.directory.start + node.directory.added):
+        count += held(graph.arena.histories[index].ring, graph.stream[0].history_limit)
+    return count
+
+
+@inlined
+def stored_entry(graph: GraphArrays, node: Record, rank: int) -> int:
+    """The index of entry `rank` of the node's histories, laid end to end."""
+    index = node.directory.start
+    while rank >= held(graph.arena.histories[index].ring, graph.stream[0].history_limit):
+        rank -= held(graph.arena.histories[index].ring, graph.stream[0].history_limit)
+        index += 1
+    entry: int = graph.arena.histories[index].ring.start + rank
+    return entry
+
+
+@inlined
+def _prefetch_ahead(graph: GraphArrays, slots: Array, row: int) -> None:
+    last = len(slots) - 1
+    prefetch(graph.nodes, slots[min(row + 3 * NODES_AHEAD, last)], 0)
+    directory = graph.nodes[slots[min(row + 2 * NODES_AHEAD, last)]].directory
+    prefetch(graph.arena.histories, directory.start, 0)
+    directory = graph.nodes[slots[min(row + NODES_AHEAD, last)]].directory
+    for index in range(directory.start, directory.start + min(directory.added, 4)):
+        prefetch(graph.arena.entries, graph.arena.histories[index].ring.start, 0)
+
+
+@kernel
+def sample_neighbourhoods(graph: GraphArrays, occasion: int, out: Neighbourhoods[Array]) -> None:
+    """Fill blank rows: all neighbours if they fit, or evenly spaced ones from a random offset."""
+    bits = draw(graph.stream[0].seed, occasion, NEIGHBOURHOOD)
+    for row in range(len(out.centre)):
+        _prefetch_ahead(graph, out.centre, row)
+        node = graph.nodes[out.centre[row]]
+        degree = stored_degree(graph, node)
+        count = min(degree, NEIGHBOURHOOD_SIZE)
+        offset = below(scramble(bits ^ node.number), degree)
+        for column in range(count):
+            entry = stored_entry(graph, node, (column * degree + offset) // count)
+            out.neighbours[row, column] = slot_of(graph.index, graph.arena.entries[entry].neighbour)
+    # In a loop of their own, these loads from all over the nodes overlap.
+    for row in range(len(out.centre)):
+        for column in range(NEIGHBOURHOOD_SIZE):
+            out.degree[row, column] = graph.nodes[out.neighbours[row, column]].events
+
+
+@kernel
+def walk_graph(graph: GraphArrays, first_walk: int, out: Walks[Array]) -> None:
+    """Random walks, numbered from `first_walk`, and negatives from the ends of other walks."""
+    stream, count = graph.stream[0], len(out.start)
+    for row in range(count):
+        number = 1 + (first_walk + row) % stream.nodes * START_STRIDE % stream.nodes
+        out.start[row] = slot_of(graph.index, number)
+    bits = draw(stream.seed, first_walk, REHEARSAL_WALK)
+    # All walks take each hop together, so that their waits on memory overlap.
+    for hop in range(WALK_LENGTH):
+        here = out.hops[:, hop - 1] if hop else out.start[:]
+        for row in range(count):
+            _prefetch_ahead(graph, here, row)
+            node = graph.nodes[here[row]]
+            degree, bits = stored_degree(graph, node), scramble(bits)
+            out.hops[row, hop] = BLANK
+            if degree:
+                entry = graph.arena.entries[stored_entry(graph, node, below(bits, degree))]
+                out.hops[row, hop] = slot_of(graph.index, entry.neighbour)
+    bits = draw(stream.seed, first_walk, REHEARSAL_NEGATIVE)
+    for group in range(len(out.negatives)):
+        for column in range(out.negatives.shape[1]):
+            bits = scramble(bits)
+            out.negatives[group, column] = out.hops[below(bits, count), bits % WALK_LENGTH]
+
+
+@kernel
+def keep_distinct(slots: Array, seen: Array) -> int:
+    """Move each slot's first mention to the front, and return their count. `seen` stays False."""
+    count = 0
+    for slot in slots:
+        if slot != BLANK and not seen[slot]:
+            seen[slot] = True
+            slots[count] = slot
+            count += 1
+    for slot in slots[:count]:
+        seen[slot] = False
+    return count

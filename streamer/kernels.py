@@ -1,0 +1,111 @@
+"""How Numba kernels are compiled and cached, and the arrays that they work on."""
+
+import hashlib
+import math
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import platformdirs
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+from numpy.typing import DTypeLike, NDArray
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Array = NDArray[Any]
+# One element of a structured array. Inside a kernel it is a reference, with fields as attributes.
+Record = Any
+
+CACHE_LINE_BYTES = 64
+
+
+@cache
+def _cache_folder() -> str | None:
+    """Where compiled kernels are kept, or None if they must be compiled at every start.
+
+    Numba does not notice an edited callee in another file, so the path has a hash of the source.
+    """
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
+        source = path.read_bytes()
+        if b"streamer.kernels" in source:
+            digest.update(source)
+    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("streamer")
+    folder = Path(root, digest.hexdigest()[:16])
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return None
+    return str(folder) if os.access(folder, os.W_OK) else None
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    folder = _cache_folder()
+    # The folder is read when a function is decorated; the host program keeps its own.
+    hosts_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder
+    try:
+        # Kernels never allocate, so they can do without atomic reference counts.
+        decorate = numba.njit(
+            cache=folder is not None, nogil=True, error_model="numpy", _nrt=False, **options
+        )
+        return cast(Function, decorate(function))
+    finally:
+        numba.config.CACHE_DIR = hosts_folder
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use. The kernel runs without the GIL and may not allocate."""
+    return _compile(function)
+
+
+def inlined(function: Function) -> Function:
+    """A kernel that is merged into its callers, because passing tuples of arrays is slow."""
+    return _compile(function, forceinline=True)
+
+
+def vectorised(function: Function) -> Function:
+    """A kernel whose sums may be reordered for SIMD. NaN and infinity still propagate."""
+    return _compile(function, fastmath={"reassoc", "contract"})
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_context: Any, array: Any, index: Any, line: Any) -> Any:
+    """Start loading cache line `line` of `array[index]`. Never faults, whatever the index."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        view = context.make_array(signature.args[0])(context, builder, arguments[0])
+        row_bytes = builder.extract_value(view.strides, 0)
+        line_bytes = builder.mul(arguments[2], row_bytes.type(CACHE_LINE_BYTES))
+        offset = builder.add(builder.mul(arguments[1], row_bytes), line_bytes)
+        address = builder.gep(builder.bitcast(view.data, cgutils.voidptr_t), [offset])
+        flag = ir.IntType(32)
+        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
+        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        for_reading, keep_close, is_data = flag(0), flag(3), flag(1)
+        builder.call(function, [address, for_reading, keep_close, is_data])
+        return context.get_dummy_value()
+
+    return types.void(array, types.int64, types.int64), generate
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Zeros that start on a cache line, and take no memory until they are written."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + CACHE_LINE_BYTES, np.uint8)
+    start = -raw.ctypes.data % CACHE_LINE_BYTES
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def with_room(array: Array, rows: int) -> Array:
+    """`array` if it has `rows` rows; otherwise a copy, zero-padded to at least twice the length."""
+    if rows <= len(array):
+        return array
+    grown = aligned_zeros((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
+    # As bytes, because NumPy copies structured arrays field by field.
+    grown[: len(array)].view(np.uint8)[...] = array.view(np.uint8)
+    return grown

@@ -1,0 +1,124 @@
+"""The `hawkes` intensity, for an event from x by relation r and a candidate target y:
+
+    q = a·u_x + b·Σ_h w_h v_h + c·Σ_m Σ_n w_mn v_n
+    log λ = f(⟨q, v_y⟩ and its three parts, excitation(x, y), r)
+
+h runs over x's history, and n over the hops of its meta-path instances m. The w are power laws of
+age, times a weight for the kind of history entry, or ω[path] · θ[hop], scaled to sum to at most 1.
+All weights but f's layers are per relation.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from streamer.config import MAX_HOPS, MAX_METAPATHS
+from streamer.examples import BLANK, CANDIDATE_FEATURES, HISTORY_KINDS, SOURCE_FEATURES, Examples
+from streamer.models.rows import RowTable
+from streamer.models.weights import Weights
+
+HIDDEN = 48
+QUERY_PARTS = 3
+# Brings logs of counts, and inner products, to about the size of 1.
+INPUT_SCALE = 0.25
+# Keeps the sum over an empty history finite.
+LEAST_MASS = 1e-6
+
+
+class Intensity(NamedTuple):
+    log_intensity: Tensor  # [B, C]
+    vector_term: Tensor  # [B, C], ⟨q, v⟩
+    query: Tensor  # [B, dim]
+
+
+def first_weights(seed: int, device: torch.device) -> Weights:
+    generator = torch.Generator().manual_seed(seed)
+
+    def layer(*shape: int, fan_in: int) -> Tensor:
+        return torch.randn(shape, generator=generator, dtype=torch.float32) / fan_in**0.5
+
+    inputs = CANDIDATE_FEATURES + SOURCE_FEATURES + QUERY_PARTS
+    shared = {
+        "from_candidate": layer(CANDIDATE_FEATURES, HIDDEN, fan_in=inputs),
+        "from_source": layer(SOURCE_FEATURES, HIDDEN, fan_in=inputs),
+        "from_vectors": layer(QUERY_PARTS, HIDDEN, fan_in=inputs),
+        "output": layer(HIDDEN, fan_in=HIDDEN),
+    }
+    per_relation = {
+        "hidden_bias": HIDDEN,
+        "output_bias": 1,
+        "part_gain": QUERY_PARTS,
+        "decay": 2,
+        "kind": HISTORY_KINDS,
+        "hop": MAX_HOPS,
+        "path": MAX_METAPATHS,
+    }
+    return Weights(shared, per_relation, device)
+
+
+def _look_up(table: Tensor, relation: Tensor, columns: Tensor) -> Tensor:
+    """`table[relation[b], columns[b, k]]`, with a backward pass that repeats exactly."""
+    flat = relation[:, None] * table.shape[1] + columns
+    return table.flatten().gather(0, flat.flatten().long()).view(columns.shape)
+
+
+def _decayed_sum(
+    targets: RowTable, slots: Tensor, age: Tensor, decay: Tensor, logit: Tensor
+) -> Tensor:
+    mass = torch.exp(logit - decay * torch.log(1 + age)) * (slots != BLANK)
+    return targets.weighted_sums(slots, mass / (mass.sum(1, keepdim=True) + LEAST_MASS))
+
+
+def query_parts(
+    weights: Mapping[str, Tensor], examples: Examples[Tensor], own: Tensor, targets: RowTable
+) -> list[Tensor]:
+    """The three terms of q, each [B, dim]."""
+    relation = examples.relation
+    decay = torch.sigmoid(weights["decay"] - 1).index_select(0, relation)
+    kind = _look_up(weights["kind"].log_softmax(1), relation, examples.history_kind)
+    history = _decayed_sum(targets, examples.history, examples.history_age, decay[:, :1], kind)
+    path = _look_up(weights["path"].log_softmax(1), relation, examples.instance_path)
+    hop = weights["hop"].log_softmax(1).index_select(0, relation)
+    instances = _decayed_sum(
+        targets,
+        examples.instances.flatten(1),
+        examples.instance_age.flatten(1),
+        decay[:, 1:],
+        (path[:, :, None] + hop[:, None]).flatten(1),
+    )
+    gains = (1 + weights["part_gain"]).index_select(0, relation).split(1, 1)
+    return [gain * part for gain, part in zip(gains, (own, history, instances), strict=True)]
+
+
+def intensity(
+    weights: Mapping[str, Tensor], examples: Examples[Tensor], own: Tensor, targets: RowTable
+) -> Intensity:
+    """`own` [B, dim] is u of each source, and `targets` holds v."""
+    parts = query_parts(weights, examples, own, targets)
+    query = parts[0] + parts[1] + parts[2]
+    vector_term = targets.dots(examples.candidates, query)
+    # f sees the vectors but does not train them: it would lean on excitation and starve them.
+    with torch.no_grad():
+        by_part = [targets.dots(examples.candidates, part) for part in parts[:2]]
+        products = torch.stack([*by_part, vector_term], 2).flatten(0, 1)
+    source = torch.addmm(
+        weights["hidden_bias"].index_select(0, examples.relation),
+        torch.log(1 + examples.source_features),
+        INPUT_SCALE * weights["from_source"],
+    )
+    excitation = (1 + examples.candidate_features).log_().flatten(0, 1)
+    hidden = excitation @ (INPUT_SCALE * weights["from_candidate"])
+    hidden = hidden.addmm_(products, INPUT_SCALE * weights["from_vectors"])
+    hidden = (hidden.view(len(source), -1, HIDDEN) + source[:, None]).relu_()
+    bias = weights["output_bias"].index_select(0, examples.relation)
+    return Intensity(hidden @ weights["output"] + bias, vector_term, query)
+
+
+def losses(scores: Intensity) -> tuple[Tensor, Tensor]:
+    """Per event, with candidate 0 true: a logistic loss for f, and a softmax for the vectors."""
+    log_intensity = scores.log_intensity
+    logistic = softplus(-log_intensity[:, 0]) + softplus(log_intensity[:, 1:]).sum(1)
+    return logistic, -scores.vector_term.log_softmax(1)[:, 0]

@@ -1,0 +1,29 @@
+"""The `mean` encoder, which has no weights. Each refresh of a node is one hop over stored rows:
+
+    h_v ← a · û_v + (1 - a) · Σ_n w_n h_n
+
+û is the node's own vector, centred and of length 1, and w ∝ degree^-¼ sums to 1.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from streamer.examples import BLANK, Neighbourhoods
+from streamer.models.rows import RowTable
+
+OWN_SHARE = 0.15
+# The centre is the mean over about this many of the latest refreshes.
+CENTRE_MEMORY = 8192
+
+
+class MeanEncoder:
+    def __init__(self, dim: int, device: torch.device) -> None:
+        self.centre = torch.zeros(dim, dtype=torch.float32, device=device)
+
+    def refresh(self, sample: Neighbourhoods[Tensor], own: Tensor, published: RowTable) -> None:
+        """`own` [N, dim] is the learned vector of each of the sample's nodes."""
+        self.centre.lerp_(own.mean(0), len(own) / (len(own) + CENTRE_MEMORY))
+        mass = sample.degree.clamp(min=1).sqrt_().rsqrt_() * (sample.neighbours != BLANK)
+        around = published.weighted_sums(sample.neighbours, normalize(mass, p=1))
+        published.assign(sample.centre, around.lerp_(normalize(own - self.centre), OWN_SHARE))

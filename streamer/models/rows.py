@@ -1,0 +1,179 @@
+"""A table with a vector per node. Every gather and every update of rows goes through here."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from streamer.examples import BLANK
+from streamer.kernels import Array, aligned_zeros
+from streamer.models import cpu_rows
+from streamer.packed import PackedRows, runs_by_key
+
+# Adagrad's sum forgets a little at each of a row's steps, so a row never stops learning.
+ENERGY_MEMORY = 0.999
+ENERGY_FLOOR = 1e-4
+
+
+class RowGradient(NamedTuple):
+    """Row `slots[n, c]` has the gradient `coefficients[n, c] * directions[n]`."""
+
+    slots: Tensor  # [N, C]
+    coefficients: Tensor  # [N, C]
+    directions: Tensor  # [N, dim]
+
+
+def dense_gradient(slots: Tensor, gradients: Tensor) -> RowGradient:
+    """Of rows that were gathered: `slots` [...] and `gradients` [..., dim]."""
+    column = slots.reshape(-1, 1)
+    return RowGradient(column, gradients.new_ones(column.shape), gradients.reshape(len(column), -1))
+
+
+def _array(tensor: Tensor) -> Array:
+    return tensor.detach().contiguous().numpy()
+
+
+class RowTable:
+    """This form runs on any device. `CpuRowTable` gives the same results, faster."""
+
+    def __init__(self, dim: int, device: torch.device) -> None:
+        self.device = device
+        self.values = self._zeros((1, dim), np.float32)
+        self.energy = self._zeros((1,), np.float32)
+        self.changed = self._zeros((1,), np.bool_)
+        self._scratch = self._zeros((1,), np.int32)  # zero between calls
+
+    def reserve(self, slots: int) -> None:
+        if slots <= len(self.values):
+            return
+        length = max(slots, 2 * len(self.values))
+        values = self._zeros((length, self.values.shape[1]), np.float32)
+        energy, changed = self._zeros((length,), np.float32), self._zeros((length,), np.bool_)
+        for old, new in (self.values, values), (self.energy, energy), (self.changed, changed):
+            new[: len(old)] = old
+        self.values, self.energy, self.changed = values, energy, changed
+        self._scratch = self._zeros((length,), np.int32)
+
+    def gather(self, slots: Tensor) -> Tensor:
+        """[...] slots to a copy of their rows, [..., dim]."""
+        return self.values.index_select(0, slots.reshape(-1)).view(*slots.shape, -1)
+
+    def assign(self, slots: Tensor, rows: Tensor) -> None:
+        """Replace the rows of distinct slots."""
+        index = slots.long()
+        self.values.index_copy_(0, index, rows)
+        self.changed.index_fill_(0, index, True)
+
+    def dots(self, slots: Tensor, queries: Tensor) -> Tensor:
+        """⟨row of slots[n, c], queries[n]⟩ as [N, C]. Differentiable in the queries."""
+        result: Tensor = _Dots.apply(self, slots, queries)  # type: ignore[no-untyped-call]
+        return result
+
+    def weighted_sums(self, slots: Tensor, weights: Tensor) -> Tensor:
+        """Σ_c weights[n, c] · row of slots[n, c] as [N, dim]. Differentiable in the weights."""
+        result: Tensor = _Sums.apply(self, slots, weights)  # type: ignore[no-untyped-call]
+        return result
+
+    def descend(self, gradient: RowGradient, rate: float) -> None:
+        """One step of row-wise Adagrad, on the sum of each row's gradients. BLANK stays zero."""
+        slots = gradient.slots.reshape(-1).long()
+        coefficients = gradient.coefficients * (gradient.slots != BLANK)
+        each = (coefficients[:, :, None] * gradient.directions[:, None]).flatten(0, 1)
+        # Sum at one mention of each slot. Unlike `unique`, this keeps shapes fixed.
+        mentions = torch.arange(len(slots), dtype=torch.int32, device=self.device)
+        owners = self._scratch.scatter_reduce_(0, slots, mentions, "amax").index_select(0, slots)
+        self._scratch.index_fill_(0, slots, 0)
+        summed = torch.zeros_like(each).index_add_(0, owners, each).index_select(0, owners)
+        energy = ENERGY_MEMORY * self.energy[slots] + summed.square().mean(1)
+        self.energy.index_copy_(0, slots, energy)
+        step = rate * summed * (energy + ENERGY_FLOOR).rsqrt()[:, None]
+        self.assign(slots, self.gather(slots) - step)
+
+    def changed_rows(self, numbers: Array) -> Iterator[PackedRows]:
+        """A row is the vector, then its energy, keyed by `numbers[slot]`."""
+        changed = self.changed.nonzero()[:, 0].cpu().numpy()
+        for run in runs_by_key(changed[changed != BLANK], numbers):
+            slots = torch.from_numpy(run).to(self.device)
+            rows = torch.cat([self.gather(slots), self.energy[slots, None]], 1).cpu().numpy()
+            offsets = np.arange(len(run) + 1) * rows.strides[0]
+            yield PackedRows(numbers[run], offsets, rows.reshape(-1).view(np.uint8))
+
+    def mark_stored(self) -> None:
+        self.changed.zero_()
+
+    def restore(self, runs: Iterable[tuple[Array, PackedRows]]) -> None:
+        """Load packed rows into the slots that come with each run."""
+        for slots, run in runs:
+            rows = torch.from_numpy(run.data.view(np.float32).reshape(len(slots), -1))
+            index, rows = torch.from_numpy(slots).to(self.device).long(), rows.to(self.device)
+            self.values.index_copy_(0, index, rows[:, :-1])
+            self.energy.index_copy_(0, index, rows[:, -1])
+
+    def plain_dots(self, slots: Tensor, queries: Tensor) -> Tensor:
+        return (self.gather(slots) * queries[:, None]).sum(2)
+
+    def plain_sums(self, slots: Tensor, weights: Tensor) -> Tensor:
+        return embedding_bag(slots, self.values, per_sample_weights=weights, mode="sum")
+
+    def _zeros(self, shape: tuple[int, ...], dtype: type[np.generic]) -> Tensor:
+        return torch.from_numpy(np.zeros(0, dtype)).new_zeros(shape, device=self.device)
+
+
+class CpuRowTable(RowTable):
+    def descend(self, gradient: RowGradient, rate: float) -> None:
+        slots, first = _array(gradient.slots).reshape(-1), self._scratch.numpy()
+        following, distinct = np.empty_like(slots), np.empty_like(slots)
+        count = cpu_rows.chain_mentions(slots, first, following, distinct)
+        cpu_rows.adagrad(
+            (self.values.numpy(), self.energy.numpy(), self.changed.numpy()),
+            (first, following, distinct[:count]),
+            _array(gradient.coefficients),
+            _array(gradient.directions),
+            (np.float32(rate), np.float32(ENERGY_MEMORY), np.float32(ENERGY_FLOOR)),
+            np.empty(self.values.shape[1], np.float32),
+        )
+
+    def plain_dots(self, slots: Tensor, queries: Tensor) -> Tensor:
+        out = torch.empty(slots.shape, dtype=torch.float32)
+        cpu_rows.dots(self.values.numpy(), _array(slots), _array(queries), out.numpy())
+        return out
+
+    def plain_sums(self, slots: Tensor, weights: Tensor) -> Tensor:
+        out = self.values.new_empty(len(slots), self.values.shape[1])
+        cpu_rows.weighted_sums(self.values.numpy(), _array(slots), _array(weights), out.numpy())
+        return out
+
+    def _zeros(self, shape: tuple[int, ...], dtype: type[np.generic]) -> Tensor:
+        # NumPy asks for huge pages, and leaves those never written out of memory.
+        return torch.from_numpy(aligned_zeros(shape, dtype))
+
+
+def row_table(dim: int, device: torch.device) -> RowTable:
+    return (CpuRowTable if device.type == "cpu" else RowTable)(dim, device)
+
+
+# Each of these two is the other's derivative. Neither keeps rows for the backward pass, so a table
+# must not change between the two passes.
+class _Dots(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, table: RowTable, slots: Tensor, queries: Tensor) -> Tensor:
+        context.table, context.slots = table, slots
+        return table.plain_dots(slots, queries)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[None, None, Tensor]:
+        return None, None, context.table.plain_sums(context.slots, gradients[0])
+
+
+class _Sums(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, table: RowTable, slots: Tensor, weights: Tensor) -> Tensor:
+        context.table, context.slots = table, slots
+        return table.plain_sums(slots, weights)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[None, None, Tensor]:
+        return None, None, context.table.plain_dots(context.slots, gradients[0])

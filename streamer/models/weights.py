@@ -1,0 +1,72 @@
+"""A model's shared weights, and Adam for them.
+
+`torch.optim` takes over a second to load, and cannot grow a parameter when a relation appears.
+"""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from streamer.kernels import Array
+
+MEAN_MEMORY, SQUARE_MEMORY = 0.9, 0.999
+EPSILON = 1e-8
+
+
+class Weights:
+    """Named tensors, then one row per relation, all parts of one vector for the optimiser."""
+
+    def __init__(
+        self, shared: Mapping[str, Tensor], per_relation: Mapping[str, int], device: torch.device
+    ) -> None:
+        """`per_relation` gives the width of each group of columns. They start at zero."""
+        self._shapes = {name: tensor.shape for name, tensor in shared.items()}
+        self._widths = dict(per_relation)
+        self._row_width = sum(per_relation.values())
+        self._shared_size = sum(tensor.numel() for tensor in shared.values())
+        self.values = torch.cat([tensor.flatten() for tensor in shared.values()]).to(device)
+        self._moments = self.values.new_zeros(2, len(self.values))
+        self._steps = 0
+
+    @property
+    def relations(self) -> int:
+        return (len(self.values) - self._shared_size) // self._row_width
+
+    def reserve(self, relations: int) -> None:
+        if relations > self.relations:
+            padding = 0, (relations - self.relations) * self._row_width
+            self.values = torch.nn.functional.pad(self.values, padding)
+            self._moments = torch.nn.functional.pad(self._moments, padding)
+
+    def named(self, values: Tensor) -> dict[str, Tensor]:
+        """The parts of `values`. Relation tables end in one more row, of zeros, for any other."""
+        sizes = [shape.numel() for shape in self._shapes.values()]
+        *shared, rows = values.split([*sizes, len(values) - self._shared_size])
+        table = torch.nn.functional.pad(rows, (0, self._row_width)).view(-1, self._row_width)
+        columns = table.split(list(self._widths.values()), 1)
+        shaped = [
+            part.view(shape) for part, shape in zip(shared, self._shapes.values(), strict=True)
+        ]
+        return dict(zip([*self._shapes, *self._widths], [*shaped, *columns], strict=True))
+
+    def descend(self, gradient: Tensor, rate: float) -> None:
+        self._steps += 1
+        mean, square = self._moments
+        mean.lerp_(gradient, 1 - MEAN_MEMORY)
+        square.lerp_(gradient.square(), 1 - SQUARE_MEMORY)
+        spread = (square / (1 - SQUARE_MEMORY**self._steps)).sqrt_().add_(EPSILON)
+        self.values.addcdiv_(mean, spread, value=-rate / (1 - MEAN_MEMORY**self._steps))
+
+    def arrays(self) -> dict[str, Array]:
+        state = {
+            "weights": self.values,
+            "moments": self._moments,
+            "steps": torch.tensor(self._steps),
+        }
+        return {name: tensor.cpu().numpy() for name, tensor in state.items()}
+
+    def restore(self, arrays: Mapping[str, Array]) -> None:
+        self.values = self.values.new_tensor(arrays["weights"])
+        self._moments = self.values.new_tensor(arrays["moments"])
+        self._steps = int(arrays["steps"])
