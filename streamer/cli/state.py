@@ -51,7 +51,7 @@ def _print_report(report: dict[str, Any], rejects_shown: int) -> None:
     click.echo(f"{'clock':<10}{report['clock']}")
     if report["skipped_steps"]:
         click.echo(f"{report['skipped_steps']:,} training steps were not finite, and were skipped.")
-    tables = {
+    tables: dict[tuple[str, ...], list[Any]] = {
         ("Type", "Nodes"): [(name, f"{count:,}") for name, count in report["types"].items()],
         ("Source", "Relation", "Target"): [list(each.values()) for each in report["relations"]],
         ("Meta-path",): [[" > ".join(names)] for names in report["metapaths"]],

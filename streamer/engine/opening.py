@@ -39,7 +39,12 @@ class OpenState:
         """The status as of the last commit, with the rejects and the settings."""
         header = self.header
         counts = dict.fromkeys(("records", "events", "rejected", "nodes", "skipped_steps"), 0)
-        empty = counts | {"types": {}, "relations": [], "metapaths": [], "clock": None}
+        empty: dict[str, Any] = counts | {
+            "types": {},
+            "relations": [],
+            "metapaths": [],
+            "clock": None,
+        }
         return (header.status if header else empty) | {
             "rejects": msgspec.to_builtins(header.ledger.rejects) if header else [],
             "settings": header.settings if header else {},

@@ -54,7 +54,7 @@ class Population:
         self.is_new_target = events.time[first_rows][self._own] == events.time
 
     def sizes(self, rows: slice) -> Array:
-        return np.diff(self._starts)[self.relation[rows]]
+        return np.diff(self._starts).take(self.relation[rows])
 
     def draw(self, rows: slice, random: np.random.Generator) -> pa.Array:
         """For each event: AP's negative, from all targets; then MRR's, from all but the true."""

@@ -55,7 +55,7 @@ class Graph:
             stream=np.zeros(1, layout.STREAM),
             nodes=aligned_zeros((1,), layout.NODE),
             changed=np.zeros(1, np.bool_),
-            index=np.zeros(2, layout.SLOT_BY_NUMBER),
+            slot_index=np.zeros(2, layout.SLOT_BY_NUMBER),
             # One more than the limit, for scoring a relation never seen.
             relations=np.zeros(layout.MAX_RELATIONS + 1, layout.RELATION),
             paths=np.zeros(0, layout.PATH),
@@ -80,7 +80,7 @@ class Graph:
 
     def slots_of(self, numbers: Array) -> Array:
         slots = np.empty(numbers.shape, np.int32)
-        _find_slots(self.arrays.index, numbers.ravel(), slots.ravel())
+        _find_slots(self.arrays.slot_index, numbers.ravel(), slots.ravel())
         return slots
 
     def clock_and_step(self) -> tuple[int, int] | None:
@@ -178,9 +178,9 @@ class Graph:
             index = np.zeros(1 << (2 * len(nodes) - 1).bit_length(), layout.SLOT_BY_NUMBER)
             _index_nodes(nodes, index, BLANK + 1, first_slot)
             changed = with_room(arrays.changed, len(nodes))
-            self.arrays = arrays = arrays._replace(nodes=nodes, changed=changed, index=index)
+            self.arrays = arrays = arrays._replace(nodes=nodes, changed=changed, slot_index=index)
         arrays.nodes["number"][first_slot:stop] = numbers
-        _index_nodes(arrays.nodes, arrays.index, first_slot, stop)
+        _index_nodes(arrays.nodes, arrays.slot_index, first_slot, stop)
 
     def reserve(self, words: int) -> None:
         """Make sure that the arena has this many words that were never used."""

@@ -75,7 +75,7 @@ def _copy_latest(
             break
         entry = entries[latest(history.ring, back, limit)]
         if entry.time != time:
-            examples.history[row, column] = slot_of(graph.index, entry.neighbour)
+            examples.history[row, column] = slot_of(graph.slot_index, entry.neighbour)
             examples.history_age[row, column] = age_at(time, entry.time) * stream.rates[0]
             examples.history_kind[row, column] = kind
             column += 1

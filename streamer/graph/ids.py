@@ -60,9 +60,8 @@ def _is_same(known: Texts, slot: int, texts: Texts, row: int) -> bool:
 @inlined
 def _find(table: Array, known: Texts, texts: Texts, row: int, salt: int) -> tuple[int, int]:
     """The position of the id, or the empty one where it would go; and its hash."""
-    prefetch(
-        table, _hash(texts, min(row + IDS_AHEAD, len(texts.types) - 1), salt) & (len(table) - 1), 0
-    )
+    ahead = _hash(texts, min(row + IDS_AHEAD, len(texts.types) - 1), salt)
+    prefetch(table, ahead & (len(table) - 1), 0)
     code = _hash(texts, row, salt)
     position = code & (len(table) - 1)
     while table[position] and not (

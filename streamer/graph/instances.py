@@ -67,7 +67,7 @@ def _walk(graph: GraphArrays, node: Record, time: int, bits: int, instance: Reco
         instance.nodes[hop] = entry.neighbour
         instance.older_by[hop] = instance.newest - entry.time
         if hop + 1 < path.hops:
-            node = graph.nodes[slot_of(graph.index, entry.neighbour)]
+            node = graph.nodes[slot_of(graph.slot_index, entry.neighbour)]
     return True
 
 
@@ -125,6 +125,6 @@ def read_instances(
             continue
         examples.instance_path[row, column] = instance.path
         for hop in range(hops):
-            examples.instances[row, column, hop] = slot_of(graph.index, instance.nodes[hop])
+            examples.instances[row, column, hop] = slot_of(graph.slot_index, instance.nodes[hop])
             age = _edge_age(instance, hop, time)
             examples.instance_age[row, column, hop] = age * graph.stream[0].rates[0]

@@ -123,9 +123,9 @@ class GraphArrays(NamedTuple):
     stream: Array  # [1] STREAM
     nodes: Array  # [slots] NODE
     changed: Array  # [slots] whether the node awaits a commit
-    index: Array  # SLOT_BY_NUMBER, open addressing, at most half full
+    slot_index: Array  # SLOT_BY_NUMBER, open addressing, at most half full
     relations: Array  # [MAX_RELATIONS] RELATION
-    paths: Array  # PATH, sorted by nothing: a path's row is its id
+    paths: Array  # PATH, by id
     arena: Arena
 
 
@@ -138,7 +138,8 @@ class Events(NamedTuple):
 
 
 def arena_over(words: Array, free: Array) -> Arena:
-    return Arena(words, *(words.view(item) for item in (HISTORY, ENTRY, PAIR, INSTANCE)), free)
+    view = words.view
+    return Arena(words, view(HISTORY), view(ENTRY), view(PAIR), view(INSTANCE), free)
 
 
 @inlined

@@ -76,7 +76,7 @@ def unpack_nodes(graph: GraphArrays, node_words: Array, keys: Array, rows: Array
     """Restore nodes that have slots, into an arena with room for them and their pairs."""
     arena, limit, at = graph.arena, graph.stream[0].history_limit, 0
     for number in keys:
-        slot = slot_of(graph.index, number)
+        slot = slot_of(graph.slot_index, number)
         copy_words(rows, at, node_words, slot * NODE_WORDS, NODE_WORDS)
         node = graph.nodes[slot]
         node.changed_buckets = 0
@@ -119,7 +119,7 @@ def pack_pairs(
 @kernel
 def unpack_pairs(graph: GraphArrays, keys: Array, offsets: Array, rows: Array) -> None:
     for row, key in enumerate(keys):
-        node = graph.nodes[slot_of(graph.index, key >> BUCKET_BITS)]
+        node = graph.nodes[slot_of(graph.slot_index, key >> BUCKET_BITS)]
         start = node.pairs_start + (key & ((1 << BUCKET_BITS) - 1)) * BUCKET_SIZE
         count = offsets[row + 1] - offsets[row]
         copy_words(rows, offsets[row], graph.arena.words, start * PAIR_WORDS, count)

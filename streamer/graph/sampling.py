@@ -53,7 +53,9 @@ def sample_neighbourhoods(graph: GraphArrays, occasion: int, out: Neighbourhoods
         offset = below(scramble(bits ^ node.number), degree)
         for column in range(count):
             entry = stored_entry(graph, node, (column * degree + offset) // count)
-            out.neighbours[row, column] = slot_of(graph.index, graph.arena.entries[entry].neighbour)
+            out.neighbours[row, column] = slot_of(
+                graph.slot_index, graph.arena.entries[entry].neighbour
+            )
     # In a loop of their own, these loads from all over the nodes overlap.
     for row in range(len(out.centre)):
         for column in range(NEIGHBOURHOOD_SIZE):
@@ -66,7 +68,7 @@ def walk_graph(graph: GraphArrays, first_walk: int, out: Walks[Array]) -> None:
     stream, count = graph.stream[0], len(out.start)
     for row in range(count):
         number = 1 + (first_walk + row) % stream.nodes * START_STRIDE % stream.nodes
-        out.start[row] = slot_of(graph.index, number)
+        out.start[row] = slot_of(graph.slot_index, number)
     bits = draw(stream.seed, first_walk, REHEARSAL_WALK)
     # All walks take each hop together, so that their waits on memory overlap.
     for hop in range(WALK_LENGTH):
@@ -78,7 +80,7 @@ def walk_graph(graph: GraphArrays, first_walk: int, out: Walks[Array]) -> None:
             out.hops[row, hop] = BLANK
             if degree:
                 entry = graph.arena.entries[stored_entry(graph, node, below(bits, degree))]
-                out.hops[row, hop] = slot_of(graph.index, entry.neighbour)
+                out.hops[row, hop] = slot_of(graph.slot_index, entry.neighbour)
     bits = draw(stream.seed, first_walk, REHEARSAL_NEGATIVE)
     for group in range(len(out.negatives)):
         for column in range(out.negatives.shape[1]):

@@ -27,7 +27,7 @@ def draw_negatives(graph: GraphArrays, relation: int, candidates: Array) -> None
         slot = BLANK
         if targets.added and bits % BLANK_ONE_IN:
             number = graph.arena.words[targets.start + below(bits, held(targets, MAX_TARGETS))]
-            slot = slot_of(graph.index, number)
+            slot = slot_of(graph.slot_index, number)
         candidates[column] = BLANK if slot == candidates[0] else slot
         prefetch(graph.nodes, slot, 0)
         prefetch(graph.nodes, slot, 1)

@@ -8,6 +8,7 @@ age, times a weight for the kind of history entry, or ω[path] · θ[hop], scale
 All weights but f's layers are per relation.
 """
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -38,7 +39,7 @@ def first_weights(seed: int, device: torch.device) -> Weights:
     generator = torch.Generator().manual_seed(seed)
 
     def layer(*shape: int, fan_in: int) -> Tensor:
-        return torch.randn(shape, generator=generator, dtype=torch.float32) / fan_in**0.5
+        return torch.randn(shape, generator=generator, dtype=torch.float32) / math.sqrt(fan_in)
 
     inputs = CANDIDATE_FEATURES + SOURCE_FEATURES + QUERY_PARTS
     shared = {
@@ -89,7 +90,7 @@ def query_parts(
         decay[:, 1:],
         (path[:, :, None] + hop[:, None]).flatten(1),
     )
-    gains = (1 + weights["part_gain"]).index_select(0, relation).split(1, 1)
+    gains = (1 + weights["part_gain"]).index_select(0, relation)[:, :, None].unbind(1)
     return [gain * part for gain, part in zip(gains, (own, history, instances), strict=True)]
 
 

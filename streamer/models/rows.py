@@ -69,12 +69,12 @@ class RowTable:
 
     def dots(self, slots: Tensor, queries: Tensor) -> Tensor:
         """⟨row of slots[n, c], queries[n]⟩ as [N, C]. Differentiable in the queries."""
-        result: Tensor = _Dots.apply(self, slots, queries)  # type: ignore[no-untyped-call]
+        result: Tensor = _Dots.apply(self, slots, queries)
         return result
 
     def weighted_sums(self, slots: Tensor, weights: Tensor) -> Tensor:
         """Σ_c weights[n, c] · row of slots[n, c] as [N, dim]. Differentiable in the weights."""
-        result: Tensor = _Sums.apply(self, slots, weights)  # type: ignore[no-untyped-call]
+        result: Tensor = _Sums.apply(self, slots, weights)
         return result
 
     def descend(self, gradient: RowGradient, rate: float) -> None:

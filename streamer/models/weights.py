@@ -42,9 +42,9 @@ class Weights:
     def named(self, values: Tensor) -> dict[str, Tensor]:
         """The parts of `values`. Relation tables end in one more row, of zeros, for any other."""
         sizes = [shape.numel() for shape in self._shapes.values()]
-        *shared, rows = values.split([*sizes, len(values) - self._shared_size])
+        *shared, rows = torch.split(values, [*sizes, len(values) - self._shared_size])
         table = torch.nn.functional.pad(rows, (0, self._row_width)).view(-1, self._row_width)
-        columns = table.split(list(self._widths.values()), 1)
+        columns = torch.split(table, list(self._widths.values()), 1)
         shaped = [
             part.view(shape) for part, shape in zip(shared, self._shapes.values(), strict=True)
         ]
