@@ -14,7 +14,7 @@ from streamer.errors import SettingsError
 MAX_HOPS = 4
 MAX_METAPATHS = 64
 SECONDS_PER_UNIT = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
-DURATION_PATTERN = r"^\d+(\.\d+)?(ms|s|m|h|d)$"
+DURATION_PATTERN = r"^\d+(\.\d+)?(ms|s|m|h|d)\Z"
 # Marks a key that shapes what is stored, and so cannot change once a state exists.
 FIXED = {"fixed": True}
 

@@ -11,8 +11,8 @@ from streamer.examples import SLOT_FIELDS, Examples, blank_examples, rows_of
 from streamer.kernels import Array
 
 # A batch is this share of the events before it, within bounds.
-EVENTS_PER_BATCH_EVENT = 300
-SMALLEST, LARGEST = 32, 2048
+EVENTS_PER_BATCH_EVENT = 150
+SMALLEST, LARGEST = 32, 4096
 # Past its count a batch runs on to the next timestamp, because events that share one would
 # otherwise predict each other through the weights. This is where it stops waiting.
 CAP = 16384

@@ -98,6 +98,6 @@ def clock_and_step(stream: Record) -> tuple[int, int]:
     """The latest recent time that is not far ahead of the rest, and a typical step up to it."""
     times = sorted(stream["recent_times"][: min(stream["events"], CLOCK_WINDOW)].tolist())
     middle = (len(times) - 1) // 2
-    span = times[middle] - times[0]
+    span = 2 * (times[middle] - times[middle // 2])  # the oldest times may be wrong too
     clock = max(time for time in times if time <= times[middle] + CLOCK_REACH * span)
     return clock, max(1, span // max(1, middle))

@@ -1,5 +1,6 @@
 """The whole model: its tables and weights, and the steps that change them."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -49,7 +50,7 @@ class Model:
         self.loss = 0.0  # of recent steps, per event
         self.steps = 0
         self.skipped_steps = 0
-        self._skips_in_a_row = 0
+        self._skips_in_a_row: Counter[str] = Counter()  # by kind of step
 
     def reserve(self, slots: int) -> None:
         for table in self.tables.values():
@@ -86,7 +87,7 @@ class Model:
         loss = (logistic + softmax) @ share
         by_weight, by_own, by_term = torch.autograd.grad(loss, [values, own, scores.vector_term])
         query = scores.query.detach()
-        if not self._is_sound([loss, by_weight, by_own, by_term, query]):
+        if not self._is_sound("learn", [loss, by_weight, by_own, by_term, query]):
             return
         rates = self.settings.model
         self.weights.descend(by_weight / len(share), rates.weight_rate)
@@ -105,7 +106,7 @@ class Model:
         each = softplus(far.logsumexp(2).view(-1, 1) - near) * (walks.hops != BLANK)
         loss = each.mean(1).sum()
         by_start, by_negative, by_near = torch.autograd.grad(loss, [start, negatives, near])
-        if not self._is_sound([loss, by_start, by_negative, by_near, start]):
+        if not self._is_sound("rehearse", [loss, by_start, by_negative, by_near, start]):
             return
         rate = self.settings.model.row_rate
         self.sources.descend(dense_gradient(walks.start, by_start), rate)
@@ -137,15 +138,15 @@ class Model:
     def _tensors(self, arrays: tuple[Array, ...]) -> Any:
         return type(arrays)(*(torch.from_numpy(array).to(self.device) for array in arrays))
 
-    def _is_sound(self, tensors: Iterable[Tensor]) -> bool:
+    def _is_sound(self, kind: str, tensors: Iterable[Tensor]) -> bool:
         """Whether a step may be applied. Squares are checked, because the optimisers keep them."""
         flat = [tensor.detach().reshape(-1) for tensor in tensors]
         if torch.stack([each @ each for each in flat]).sum().isfinite():
-            self._skips_in_a_row = 0
+            self._skips_in_a_row[kind] = 0
             return True
         self.skipped_steps += 1
-        self._skips_in_a_row += 1
-        if self._skips_in_a_row >= MOST_SKIPS_IN_A_ROW:
+        self._skips_in_a_row[kind] += 1
+        if self._skips_in_a_row[kind] >= MOST_SKIPS_IN_A_ROW:
             raise DivergedError(
                 f"{MOST_SKIPS_IN_A_ROW} training steps in a row gave values that are not finite. "
                 "None was applied, and the last commit is intact; lower model.row_rate and "
