@@ -1,9 +1,10 @@
 """`streamer run`: learn sources, rehearse, commit, export."""
 
+import logging
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,8 @@ from streamer.errors import InputError
 
 if TYPE_CHECKING:
     from streamer.engine.streamer import Streamer
+
+log = logging.getLogger(__name__)
 
 STDIN = "-"
 
@@ -51,8 +54,6 @@ def run(
     from streamer.engine.opening import open_state
     from streamer.snapshots.folder import check_writable
 
-    if no_rehearsal:
-        config["rehearsal.enabled"] = False
     with open_state(state, config, create=True) as opened:
         if export_folder:
             check_writable(export_folder)
@@ -60,6 +61,8 @@ def run(
         from streamer.snapshots.export import export
 
         with Streamer(opened, config) as engine:
+            if no_rehearsal:
+                engine.suspend_rehearsal()
             events, rejected = engine.ledger.events, engine.ledger.rejected
             with _stop_on_signal() as stop:
                 already_read = sum(learn_source(engine, source, stop) for source in sources)
@@ -67,6 +70,7 @@ def run(
                 engine.commit()
             snapshot = export(engine, export_folder) if export_folder and not stop.signal else None
             status = engine.status()
+            _warn_of_unused_paths(engine.settings.graph.metapaths, status["metapaths"])
     seconds = time.monotonic() - started
     click.echo(f"Learned {status['events'] - events:,} events in {seconds:.1f} s.")
     if already_read:
@@ -114,6 +118,15 @@ def rehearse(engine: "Streamer", stop: Stop) -> None:
             bar.update(done, done + left)
             if stop.signal:
                 break
+
+
+def _warn_of_unused_paths(declared: Iterable[tuple[str, ...]], in_use: list[list[str]]) -> None:
+    for names in declared:
+        if list(names) not in in_use:
+            log.warning(
+                "The meta-path %s is unused: a relation has not appeared, or types do not connect",
+                printable(" > ".join(names)),
+            )
 
 
 @contextmanager

@@ -30,6 +30,7 @@ class Learner:
         self.credit = RehearsalCredit()
         self.batch = OpenBatch(1 + settings.model.negatives, 0)
         self.slots_with_rows = graph.ids.used
+        self.may_rehearse = settings.rehearsal.enabled
         self.is_frozen = False  # the graph moves on, the model does not
 
     def learn(self, events: EventBatch, rivals: pa.Array | None = None) -> tuple[Array, Array]:
@@ -73,12 +74,12 @@ class Learner:
         self._admit_new_nodes()
         self.trainer.submit(self.model.learn, examples)
         self._publish(np.stack([examples.source, examples.candidates[:, 0]]), events)
-        if self.settings.rehearsal.enabled:
+        if self.may_rehearse:
             self.credit.earn(count, self.nodes)
             self._rehearse(self.credit.due_under_load(self.nodes))
 
     def rehearsal_steps_left(self) -> int:
-        return self.credit.steps_left(self.nodes) if self.settings.rehearsal.enabled else 0
+        return self.credit.steps_left(self.nodes) if self.may_rehearse else 0
 
     def rehearse_once(self) -> None:
         self._rehearse(self.credit.due_when_idle(self.nodes))

@@ -176,6 +176,10 @@ class Streamer:
                 self._has_changes = True
             self._commit_if_due()
 
+    def suspend_rehearsal(self) -> None:
+        """Like `rehearsal.enabled = false`, but the state does not remember it."""
+        self._learner.may_rehearse = False
+
     def freeze(self) -> None:
         """From here on, events reach the graph but not the weights or the vectors."""
         with self._changing():
