@@ -1,0 +1,105 @@
+"""What the graph should give, worked out slowly from the list of events that came before."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from streamer.examples import (
+    COUNTER_FEATURES,
+    HISTORY_LENGTH,
+    OTHER_IN,
+    OTHER_OUT,
+    SAME_RELATION,
+)
+from streamer.graph.layout import IN, OUT
+from streamer.graph.pairs import RANK_HORIZON
+from tests.graph.helpers import HISTORY_LIMIT
+
+
+def decay(spent):
+    """The rational stand-in for exp(-spent)."""
+    return 1 / (1 + spent + spent**2 / 2)
+
+
+def counter(events, time, stream):
+    """Recency, total and decayed counts, hiding the events at `time` that the list ends with."""
+    events = list(events)
+    while events and events[-1].time == time:
+        events.pop()
+    if not events:
+        return np.zeros(COUNTER_FEATURES)
+    rates = stream["rates"].astype(float)
+    decayed = np.zeros(len(rates))
+    for event, next_time in zip(events, [*(each.time for each in events[1:]), time], strict=True):
+        decayed = (decayed + event.weight) * decay(abs(next_time - event.time) * rates)
+    recency = float(stream["far"]) / (abs(time - events[-1].time) + float(stream["near"]))
+    return np.array([recency, sum(event.weight for event in events), *decayed])
+
+
+def activity(earlier, node, time, stream):
+    sent = counter([event for event in earlier if event.src == node], time, stream)
+    received = counter([event for event in earlier if event.dst == node], time, stream)
+    return sent, received
+
+
+def pair_counters(earlier, src, dst, time, stream):
+    """By relation."""
+    between = defaultdict(list)
+    for event in earlier:
+        if (event.src, event.dst) == (src, dst):
+            between[event.relation].append(event)
+    return {relation: counter(events, time, stream) for relation, events in between.items()}
+
+
+def pair_rank(earlier, src, dst, time):
+    """For a stream in order of time: falls with what the source has sent since the pair met."""
+    sent = [event for event in earlier if event.src == src and event.time < time]
+    met = [event.time for event in sent if event.dst == dst]
+    if not met:
+        return 0
+    return RANK_HORIZON / max(1, sum(event.weight for event in sent if event.time >= met[-1]))
+
+
+def histories(earlier, node):
+    """The kept (neighbour, time), oldest first, by (relation, direction) in order of first use."""
+    found = defaultdict(list)
+    for event in earlier:
+        if event.src == node:
+            found[event.relation, OUT].append((event.dst, event.time))
+        if event.dst == node:
+            found[event.relation, IN].append((event.src, event.time))
+    return {channel: entries[-HISTORY_LIMIT:] for channel, entries in found.items()}
+
+
+def neighbours(earlier, node):
+    return [name for entries in histories(earlier, node).values() for name, _ in entries]
+
+
+def visible_histories(earlier, event):
+    """Of the event's source: lists of (neighbour, age, kind), newest first, without ties."""
+    visible = []
+    for (relation, direction), entries in histories(earlier, event.src).items():
+        kind = OTHER_IN if direction == IN else OTHER_OUT
+        if (relation, direction) == (event.relation, OUT):
+            kind = SAME_RELATION
+        untied = [(name, abs(event.time - at), kind) for name, at in entries if at != event.time]
+        if untied:
+            visible.append(untied[::-1])
+    return visible
+
+
+def history(earlier, event):
+    """The event's own relation first. The other histories share what it leaves, at least half."""
+    visible = visible_histories(earlier, event)
+    own = [entry for entries in visible for entry in entries if entry[2] == SAME_RELATION]
+    others = [entries for entries in visible if entries[0][2] != SAME_RELATION]
+    chosen = own[: HISTORY_LENGTH // 2 if others else HISTORY_LENGTH]
+    share = max(1, (HISTORY_LENGTH - len(chosen)) // max(1, len(others)))
+    return [*chosen, *(entry for entries in others for entry in entries[:share])][:HISTORY_LENGTH]
+
+
+def edge_times(earlier, start, relation, direction, end):
+    ends = (start, end) if direction == OUT else (end, start)
+    return [
+        each.time for each in earlier if (each.src, each.dst, each.relation) == (*ends, relation)
+    ]

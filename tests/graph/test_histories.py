@@ -1,0 +1,48 @@
+from collections import Counter
+
+import numpy as np
+from hypothesis import given
+from numpy.testing import assert_allclose
+
+from streamer.examples import HISTORY_LENGTH, OTHER_OUT
+from tests.graph import reference
+from tests.graph.helpers import BLANK_NAME, HISTORY_LIMIT, Event, learned, read, streams
+
+MANY_RELATIONS = (1, 3, 7, 60)
+
+
+@given(streams(relations=MANY_RELATIONS))
+def test_histories_agree_with_the_reference(events):
+    graph, examples = learned(events)
+    for row, event in enumerate(events):
+        entries = reference.history(events[:row], event)
+        padding = [(BLANK_NAME, 0, 0)] * (HISTORY_LENGTH - len(entries))
+        names, ages, kinds = zip(*entries, *padding, strict=True)
+        assert tuple(examples.history[row]) == names
+        assert tuple(examples.history_kind[row]) == kinds
+        assert_allclose(examples.history_age[row], np.array(ages) * graph.stream["rates"][0], 1e-5)
+
+
+@given(streams(late=0.3, relations=MANY_RELATIONS))
+def test_with_late_events_a_history_still_holds_only_kept_events_of_other_times(events):
+    graph, examples = learned(events)
+    for row, event in enumerate(events):
+        kept = [each for part in reference.visible_histories(events[:row], event) for each in part]
+        used = examples.history[row] != BLANK_NAME
+        names, kinds = examples.history[row, used], examples.history_kind[row, used]
+        assert Counter(zip(names, kinds, strict=True)) <= Counter(
+            (each[0], each[2]) for each in kept
+        )
+        ages = np.array([age for _, age, _ in kept]) * graph.stream["rates"][0]
+        assert all(np.isclose(ages, age).any() for age in examples.history_age[row, used])
+
+
+def test_a_late_event_enters_the_history():
+    graph, _ = learned([Event(50, "u1", "view", "i1"), Event(20, "u1", "view", "i2")])
+    assert {"i1", "i2"} < set(read(graph, [Event(60, "u1", "view", "i3")]).history[0])
+
+
+def test_a_flood_of_one_relation_does_not_push_out_another():
+    views = [Event(time, "u1", "view", f"i{time}") for time in range(1, 10 * HISTORY_LIMIT)]
+    _, examples = learned([Event(0, "u1", "lives_in", "c1"), *views])
+    assert examples.history[-1][examples.history_kind[-1] == OTHER_OUT].tolist() == ["c1"]

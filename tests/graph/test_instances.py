@@ -1,0 +1,92 @@
+import numpy as np
+from hypothesis import given
+
+from streamer.config import MAX_HOPS
+from streamer.examples import POOL_SIZE, WALK_HITS
+from streamer.graph.instances import WALKS_PER_EVENT
+from tests.graph import reference
+from tests.graph.helpers import (
+    BLANK_NAME,
+    Event,
+    any_streams,
+    learn,
+    learned,
+    random_stream,
+    read,
+    streams,
+)
+
+CO_VIEW = [["view", "~view", "view"]]
+
+
+def assert_real_paths(graph, events, examples):
+    """Returns how many instances there were."""
+    relations, rate = list(graph.schema.relations), graph.stream["rates"][0]
+    found = np.argwhere(examples.instances[:, :, 0] != BLANK_NAME)
+    for row, column in found:
+        event, nodes = events[row], examples.instances[row, column]
+        path = graph.schema.paths[examples.instance_path[row, column]]
+        assert (nodes[len(path) :] == BLANK_NAME).all()
+        ages = examples.instance_age[row, column]
+        for start, channel, end, age in zip([event.src, *nodes], path, nodes, ages, strict=False):
+            times = reference.edge_times(
+                events[:row], start, relations[channel // 2], channel % 2, end
+            )
+            possible = [abs(event.time - time) * rate for time in times if time != event.time]
+            assert np.isclose(possible, age, rtol=1e-4).any()
+    return len(found)
+
+
+@given(any_streams(count=(1, 80)))
+def test_every_instance_is_a_typed_path_of_earlier_events_at_other_times(events):
+    graph, examples = learned(events)
+    assert_real_paths(graph, events, examples)
+
+
+def test_walkers_follow_a_declared_path_of_the_greatest_length():
+    events = random_stream(0, 150)
+    graph, examples = learned(events, metapaths=[["r1", "r0", "r2", "~r2"][:MAX_HOPS]])
+    assert assert_real_paths(graph, events, examples) > len(events)
+
+
+@given(streams())
+def test_walk_hits_count_the_instances_that_reach_a_candidate_at_each_hop(events):
+    _, examples = learned(events)
+    candidates = examples.candidates[:, :, None, None]
+    hits = ((examples.instances[:, None] == candidates) & (candidates != BLANK_NAME)).sum(2)
+    assert (examples.candidate_features[:, :, WALK_HITS : WALK_HITS + MAX_HOPS] == hits).all()
+
+
+def test_each_event_adds_fresh_instances_to_the_pool_and_the_oldest_leave():
+    events = [Event(time, "u1", "view", f"i{time}") for time in range(3 * POOL_SIZE)]
+    _, examples = learned(events, metapaths=CO_VIEW)
+    sizes = (examples.instances[:, :, 0] != BLANK_NAME).sum(1)
+    assert sizes.tolist() == [min(row * WALKS_PER_EVENT, POOL_SIZE) for row in range(len(events))]
+    pools = [sorted(map(tuple, pool)) for pool in examples.instances]
+    for row in range(1, len(events)):
+        kept = sorted(map(tuple, examples.instances[row, WALKS_PER_EVENT:]))
+        assert all(each in pools[row - 1] for each in kept)
+    assert not set(pools[POOL_SIZE]) & set(pools[-1])
+
+
+def test_an_instance_stays_in_the_pool_after_its_edges_have_left_the_histories():
+    graph, _ = learned(
+        [Event(0, "u2", "view", "i1"), Event(1, "u1", "view", "i1"), Event(2, "u1", "view", "i1")],
+        metapaths=CO_VIEW,
+    )
+    learn(graph, [Event(3 + user, f"u{10 + user}", "view", "i1") for user in range(100)])
+    viewers = read(graph, [Event(200, "u1", "view", "i1")]).instances[0, :, 1]
+    assert not {"u1", "u2"} & set(viewers[:WALKS_PER_EVENT])
+    assert {"u1", "u2"} & set(viewers[WALKS_PER_EVENT:])
+
+
+def test_walkers_prefer_paths_that_end_at_the_type_of_the_target():
+    past = [Event(0, "u1", "view", "i1"), Event(1, "i1", "in", "c1"), Event(2, "u1", "like", "c1")]
+    graph, _ = learned(past, metapaths=[*CO_VIEW, ["view", "in"]])
+    for name, target, path in [
+        ("view", "i1", ["i1", "u1", "i1"]),
+        ("like", "c1", ["i1", "c1"]),
+    ] * 5:
+        event = Event(10 + int(graph.stream["events"]), "u1", name, target)
+        fresh = learn(graph, [event]).instances[0, :WALKS_PER_EVENT, : len(path)]
+        assert fresh.tolist() == [path] * WALKS_PER_EVENT
