@@ -1,0 +1,122 @@
+import msgspec
+import pytest
+
+from streamer import SettingsError
+from streamer.config import (
+    FIXED,
+    KEYS,
+    MAX_HOPS,
+    Settings,
+    describe,
+    flatten,
+    gather,
+    resolve,
+    seconds,
+)
+
+DEFAULTS = msgspec.to_builtins(Settings())
+OTHER_FIXED_VALUES = {
+    "seed": 1,
+    "model.dim": 7,
+    "model.negatives": 2,
+    "graph.history": 16,
+    "graph.pairs": 16,
+    "graph.metapaths": [["view", "~view"]],
+    "time.unit": "ms",
+}
+
+
+def test_every_key_has_help_and_a_default_that_passes_its_own_check():
+    assert flatten(DEFAULTS).keys() == KEYS.keys()
+    assert resolve(DEFAULTS) == resolve({}) == Settings()
+    assert all(describe(key).description for key in KEYS)
+
+
+def test_nested_keys_dotted_keys_and_text_mean_the_same():
+    nested = {
+        "model": {"dim": 8, "row_rate": 0.5},
+        "graph": {"history": 16, "metapaths": [["a", "~a"]]},
+        "rehearsal": {"enabled": False},
+    }
+    as_text = {key: msgspec.json.encode(value).decode() for key, value in flatten(nested).items()}
+    assert resolve(nested) == resolve(flatten(nested)) == resolve(as_text)
+    assert resolve(as_text).graph.metapaths == (("a", "~a"),)
+
+
+@pytest.mark.parametrize(
+    ("key", "nearest"), [("dim", "model.dim"), ("model.dimm", "model.dim"), ("sede", "seed")]
+)
+def test_an_unknown_key_is_refused_with_the_nearest_one(key, nearest):
+    with pytest.raises(SettingsError, match=f"no setting '{key}'; the nearest is '{nearest}'"):
+        resolve({key: 1})
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("model.dim", 1),
+        ("model.dim", "many"),
+        ("model.dim", 8.5),
+        ("model.dim", None),
+        ("model.dim", {"nested": 1}),
+        ("model.row_rate", 0),
+        ("model.row_rate", "nan"),
+        ("seed", -1),
+        ("seed", 2**63),
+        ("device", "tpu"),
+        ("graph.history", 100),
+        ("graph.metapaths", "view,~view"),
+        ("graph.metapaths", ["view", "~view"]),
+        ("graph.metapaths", [["view"]]),
+        ("graph.metapaths", [["view"] * (MAX_HOPS + 1)]),
+        ("commit.every", 10),
+        ("commit.every", "-1s"),
+        ("commit.every", "10s\n"),
+    ],
+)
+def test_a_wrong_value_is_refused_with_its_key_and_help(key, value):
+    with pytest.raises(SettingsError) as error:
+        resolve({key: value})
+    assert str(error.value).startswith(f"{key} = ")
+    assert describe(key).description in str(error.value)
+
+
+def test_a_wrong_choice_lists_the_right_ones():
+    with pytest.raises(SettingsError, match="choose one of auto, cpu, cuda"):
+        resolve({"device": "tpu"})
+
+
+@pytest.mark.parametrize(("key", "value"), OTHER_FIXED_VALUES.items())
+def test_a_fixed_key_may_be_repeated_but_not_changed(key, value):
+    assert describe(key).extra == FIXED
+    made = resolve({key: value})
+    remembered = msgspec.json.decode(msgspec.json.encode(made))
+    assert resolve({}, remembered) == resolve({key: value}, remembered) == made
+    with pytest.raises(SettingsError, match=f"{key} is .* in this state"):
+        resolve({key: value}, DEFAULTS)
+
+
+def test_later_layers_win_and_other_variables_are_left_alone(tmp_path):
+    file = tmp_path / "settings.toml"
+    file.write_text("\ufeffseed = 1\nthreads = 1\n[model]\ndim = 10\n", encoding="utf-8")
+    variables = {"STREAMER_SEED": "2", "STREAMER_MODEL_DIM": "20", "STREAMER_DATA": "sets"}
+    given = gather(file, variables, ["model.dim=25", "model.dim = 30"])
+    assert given == {"threads": 1, "seed": "2", "model.dim": "30"}
+
+
+@pytest.mark.parametrize("contents", [None, b"seed = ", b"\xff"])
+def test_a_file_that_cannot_be_read_is_named(tmp_path, contents):
+    if contents:
+        (tmp_path / "settings.toml").write_bytes(contents)
+    with pytest.raises(SettingsError, match=r"settings\.toml"):
+        gather(tmp_path / "settings.toml", {}, [])
+
+
+def test_an_assignment_needs_an_equals_sign():
+    with pytest.raises(SettingsError, match="KEY=VALUE"):
+        gather(None, {}, ["seed"])
+
+
+def test_durations_become_seconds():
+    durations = ["250ms", "10s", "1.5m", "2h", "1d"]
+    assert [seconds(each) for each in durations] == [0.25, 10, 90, 7200, 86400]
