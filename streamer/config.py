@@ -67,7 +67,8 @@ class RehearsalSettings(Section, frozen=True):
 
 class CommitSettings(Section, frozen=True):
     every: Annotated[
-        str, Meta(pattern=DURATION_PATTERN, description="Time between commits, such as `10s`.")
+        str,
+        Meta(pattern=DURATION_PATTERN, description="Longest time between commits, such as `10s`."),
     ] = "10s"
 
 
@@ -76,6 +77,37 @@ class TimeSettings(Section, frozen=True):
         Literal["auto", "s", "ms", "us", "ns"],
         Meta(description="The unit of timestamps that are numbers.", extra=FIXED),
     ] = "auto"
+
+
+class SnapshotSettings(Section, frozen=True):
+    every: Annotated[
+        str, Meta(pattern=DURATION_PATTERN, description="Time between a daemon's snapshots.")
+    ] = "10m"
+    keep: Annotated[
+        int, Meta(ge=1, description="Snapshots that a daemon leaves in its export folder.")
+    ] = 6
+
+
+class KafkaSettings(Section, frozen=True):
+    """Secrets are never settings, because settings are stored and shown."""
+
+    group: Annotated[
+        str, Meta(description="The consumer group that mirrors the offsets; empty for none.")
+    ] = "streamer"
+    tls: Annotated[bool, Meta(description="Whether to connect with TLS.")] = False
+    ca_file: Annotated[
+        str, Meta(description="PEM certificates to trust, in place of the system's.")
+    ] = ""
+    cert_file: Annotated[str, Meta(description="A PEM client certificate.")] = ""
+    key_file: Annotated[str, Meta(description="Its key, unless that file holds it too.")] = ""
+    sasl: Annotated[
+        Literal["none", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"],
+        Meta(description="The SASL mechanism."),
+    ] = "none"
+    username: Annotated[str, Meta(description="The SASL user.")] = ""
+    password_file: Annotated[
+        str, Meta(description="A file with the SASL password; or set `STREAMER_KAFKA_PASSWORD`.")
+    ] = ""
 
 
 class Settings(Section, frozen=True):
@@ -91,6 +123,8 @@ class Settings(Section, frozen=True):
     rehearsal: RehearsalSettings = field(default_factory=RehearsalSettings)
     commit: CommitSettings = field(default_factory=CommitSettings)
     time: TimeSettings = field(default_factory=TimeSettings)
+    snapshot: SnapshotSettings = field(default_factory=SnapshotSettings)
+    kafka: KafkaSettings = field(default_factory=KafkaSettings)
 
 
 def seconds(duration: str) -> float:

@@ -13,6 +13,10 @@ class InputError(StreamerError, ValueError):
     """An input cannot be read, or most of it is malformed."""
 
 
+class GapError(InputError):
+    """A topic no longer holds what comes after the state's position in it."""
+
+
 class StateError(StreamerError):
     """The state is missing, in use, damaged, of another format, or cannot be written."""
 

@@ -69,3 +69,4 @@ class Delivery:
     rejects: Sequence[Reject] = ()
     # JSON values by key, to be stored with the state once this delivery is applied.
     positions: Mapping[str, Any] = field(default_factory=dict)
+    filtered: int = 0  # records that rightly hold no event, such as tombstones
