@@ -1,0 +1,115 @@
+"""What has been read of which files, known by content and never by name.
+
+A segment is the lines (or Parquet rows) that were new when a file was opened. It is stored under
+the digest of the file up to its end, so any file that begins with that content finds it.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from streamer.sources.cells import offsets_and_bytes
+from streamer.sources.records import Block
+from streamer.sources.spool import Key, Selection
+
+PREFIX = "file:"
+
+
+class OpenEnd(msgspec.Struct, frozen=True):
+    """A segment's last line had no line break, so a writer may still have been at it."""
+
+    before: str  # the digest up to the line before
+    event: str | None  # the digest of the event that it gave, if any
+
+
+class Segment(msgspec.Struct, frozen=True, omit_defaults=True):
+    start: int  # the lines that earlier segments cover
+    end: int
+    opening: str  # the digest up to the file's first record
+    open_end: OpenEnd | None = None
+    # The rank reached, as the key of the last record delivered. A count would shift if an open
+    # last line changed before the segment was finished.
+    after: Key | None = None
+    done: bool = False
+
+    def reached(self, after: Key, *, done: bool) -> Any:
+        """The JSON value to store."""
+        moved = msgspec.structs.replace(self, after=None if done else after, done=done)
+        return msgspec.json.decode(msgspec.json.encode(moved))
+
+
+class Recognizer:
+    """Hashes a file as it is read, then finds the stored segments that it begins with."""
+
+    def __init__(self, positions: Mapping[str, Any]) -> None:
+        self._known = {
+            key: msgspec.convert(value, Segment)
+            for key, value in positions.items()
+            if key.startswith(PREFIX)
+        }
+        ends = np.array([segment.end for segment in self._known.values()], np.int64)
+        self._marks = np.union1d(ends, ends - 1)
+        self._open_ends = {each.end for each in self._known.values() if each.open_end}
+        self._hash = xxhash.xxh3_128()
+        self._lines = 0
+        self._digests = {0: self._hash.hexdigest()}  # by the number of lines hashed
+        self._events: dict[int, str] = {}  # digests of events, by last line
+        self._first = self._end = 0  # the last lines of the first and the last record
+        self._unterminated = False
+
+    def add(self, block: Block, events: pa.RecordBatch) -> None:
+        before, self._lines = self._lines, self._lines + len(block.content)
+        marks = {self._lines, *self._marks[(self._marks > before) & (self._marks < self._lines)]}
+        if len(block.last_line):
+            self._first = self._first or int(block.last_line[0])
+            self._end = int(block.last_line[-1])
+            self._unterminated = block.unterminated
+            marks |= {int(block.last_line[0]), self._end - 1, self._end}
+        offsets, data = offsets_and_bytes(block.content)
+        hashed = 0
+        for mark in sorted(map(int, marks)):
+            self._hash.update(data[offsets[hashed] : offsets[mark - before]].data)
+            self._digests[mark] = self._hash.hexdigest()
+            hashed = mark - before
+            if mark in self._open_ends or block.unterminated:
+                self._remember_event(events, mark)
+
+    def unfinished(self) -> list[tuple[str, Segment, Selection]]:
+        """The segments that are left to learn, oldest first, and this file's part in each."""
+        found = []
+        covered = 0
+        for key, segment in self._known.items():
+            if (end := self._shared_end(key, segment)) is not None:
+                covered = max(covered, end)
+                if not segment.done:
+                    found.append((key, segment, Selection(segment.start, end, segment.after)))
+        found.sort(key=lambda entry: (entry[2].start, entry[2].end, entry[0]))
+        if covered < self._end:
+            open_end = OpenEnd(self._digests[self._end - 1], self._events.get(self._end))
+            opening = self._digests[self._first]
+            new = Segment(covered, self._end, opening, open_end if self._unterminated else None)
+            found.append((PREFIX + self._digests[self._end], new, Selection(covered, self._end)))
+        return found
+
+    def starts_like_a_known_file(self) -> bool:
+        return any(each.opening == self._digests[self._first] for each in self._known.values())
+
+    def _shared_end(self, key: str, segment: Segment) -> int | None:
+        """The line up to which this file holds what the segment's file held."""
+        if self._digests.get(segment.end) == key.removeprefix(PREFIX):
+            return segment.end
+        open_end = segment.open_end
+        if open_end is None or self._digests.get(segment.end - 1) != open_end.before:
+            return None
+        # A line that was cut in a column that is ignored has already given its event.
+        if open_end.event is not None and self._events.get(segment.end) == open_end.event:
+            return segment.end
+        return segment.end - 1
+
+    def _remember_event(self, events: pa.RecordBatch, line: int) -> None:
+        for event in events.filter(events["last_line"].to_numpy() == line).to_pylist():
+            self._events[line] = xxhash.xxh3_128_hexdigest(msgspec.json.encode(event))

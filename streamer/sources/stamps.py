@@ -1,0 +1,111 @@
+"""Timestamps as they were written, before the unit of a number is known."""
+
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from streamer.events import MAX_TICKS
+from streamer.sources.cells import Cells, Flaws, as_floats, as_text, flawed, is_number, mask, typed
+
+NUMBER, DATE, MISSING, UNREADABLE = range(4)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MICROSECOND = timedelta(microseconds=1)
+NANOSECONDS_PER = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_NOT_A_TIME = (
+    "is neither a number nor an ISO 8601 date; write it like 2024-01-31T12:00:00Z, "
+    "as day and month are never guessed"
+)
+
+
+class Stamps(NamedTuple):
+    form: NDArray[np.int8]  # NUMBER, DATE, MISSING or UNREADABLE
+    whole: NDArray[np.int64]  # a number's floor, or a date's microseconds since 1970
+    fraction: NDArray[np.float64] | None  # what `whole` leaves out, from 0 to 1
+
+
+def read_stamps(cells: Cells) -> tuple[Stamps, Flaws]:
+    cells = typed(cells)
+    if not isinstance(cells, list):
+        if is_number(cells.type):
+            return _from_numbers(cells), {}
+        if pa.types.is_date(cells.type):
+            cells = cells.cast(pa.timestamp("ms"))
+        if pa.types.is_timestamp(cells.type):
+            return _from_timestamps(cells), {}
+    text, flaws = as_text(cells)
+    stamps = _from_text(text)
+    return stamps, flawed(stamps.form == UNREADABLE, _NOT_A_TIME) | flaws
+
+
+def _from_numbers(cells: pa.Array) -> Stamps:
+    form = np.zeros(len(cells), np.int8)
+    if pa.types.is_floating(cells.type):
+        return _from_floats(cells.to_numpy(zero_copy_only=False).astype(np.float64))
+    if cells.null_count:
+        form[mask(cells.is_null())] = MISSING
+        cells = cells.fill_null(0)
+    values = cells.to_numpy()
+    if values.dtype == np.uint64:
+        values = np.minimum(values, MAX_TICKS)
+    return Stamps(form, values.astype(np.int64), None)
+
+
+def _from_floats(values: NDArray[np.float64]) -> Stamps:
+    form = np.where(np.isnan(values), MISSING, NUMBER).astype(np.int8)
+    # What is clipped is out of range in every unit, and is rejected as that.
+    values = np.nan_to_num(values).clip(-MAX_TICKS, MAX_TICKS)
+    floor = np.floor(values)
+    return Stamps(form, floor.astype(np.int64), values - floor)
+
+
+def _from_timestamps(cells: pa.Array) -> Stamps:
+    form, counts, _ = _from_numbers(cells.view(pa.int64()))
+    form[form == NUMBER] = DATE
+    if cells.type.unit == "ns":
+        return Stamps(form, counts // 1000, counts % 1000 / 1000)
+    scale = NANOSECONDS_PER[cells.type.unit] // 1000
+    return Stamps(form, counts.clip(-MAX_TICKS // scale, MAX_TICKS // scale) * scale, None)
+
+
+def _from_text(text: pa.Array) -> Stamps:
+    if pc.ascii_is_decimal(text).false_count == 0:
+        try:
+            return _from_numbers(text.cast(pa.int64()))
+        except pa.ArrowInvalid:
+            pass
+    text = pc.utf8_trim_whitespace(text).fill_null("")
+    floats = as_floats(text)
+    stamps = _from_floats(floats)
+    # A float drops the last digits of a count of nanoseconds, so those are read as integers.
+    long = ((np.abs(floats) >= 2**53) & (np.abs(floats) < 2 * MAX_TICKS - 2048)).nonzero()[0]
+    if len(long):
+        digits = pc.extract_regex(text.take(long), r"^\+?(?P<whole>-?\d+)(?:\.\d*)?$")
+        stamps.whole[long[mask(digits.is_valid())]] = digits.drop_null().field(0).cast(pa.int64())
+    others = (np.isnan(floats) & mask(pc.not_equal(text, ""))).nonzero()[0]
+    if len(others):
+        form, stamps.whole[others], _ = _from_timestamps(_dates(text.take(others)))
+        stamps.form[others] = np.where(form == DATE, DATE, UNREADABLE)
+    return stamps
+
+
+def _dates(text: pa.Array) -> pa.Array:
+    """ISO 8601 as timestamps, null where it is not. Arrow is fast, but takes all or nothing."""
+    for zone in ("UTC", None):
+        try:
+            text[:1].cast(pa.timestamp("us", zone))  # Failing on every row is slow.
+            return text.cast(pa.timestamp("us", zone))
+        except pa.ArrowInvalid:
+            pass
+    return pa.array(map(_microseconds, text.to_pylist()), pa.timestamp("us"))
+
+
+def _microseconds(text: str) -> int | None:
+    try:
+        moment = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
+    except ValueError:
+        return None
+    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - EPOCH) // MICROSECOND
