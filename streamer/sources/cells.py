@@ -123,14 +123,19 @@ def _mixed_text(values: list[Any], whole: bool) -> tuple[pa.Array, Flaws]:
         rows_by_kind[type(value)].append(row)
     texts = np.full(len(values), None, dtype=object)
     flaws: Flaws = {}
-    for kind, rows in rows_by_kind.items():
+    groups = list(rows_by_kind.items())
+    while groups:
+        kind, rows = groups.pop()
         if issubclass(kind, dict | list | tuple | set | np.ndarray):
             flaws |= dict.fromkeys(rows, NESTED)
             continue
         try:
             text, own_flaws = as_text(_arrow_of(kind, [values[row] for row in rows]), whole=whole)
         except (pa.ArrowException, ValueError, TypeError, OverflowError):
-            flaws |= dict.fromkeys(rows, f"is a {kind.__name__} that cannot be read as text")
+            if len(rows) == 1:
+                flaws[rows[0]] = f"is a {kind.__name__} that cannot be read as text"
+            else:  # One bad value must not take the others with it.
+                groups += [(kind, rows[::2]), (kind, rows[1::2])]
             continue
         texts[rows] = text.to_numpy(zero_copy_only=False)
         flaws |= {rows[index]: flaw for index, flaw in own_flaws.items()}

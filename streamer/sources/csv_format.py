@@ -32,7 +32,10 @@ class Dialect:
     def __init__(self, header: bytes, source: str) -> None:
         text = header.decode(errors="replace")
         try:
-            splits = {each: next(csv.reader([text], delimiter=each)) for each in SEPARATORS}
+            splits = {
+                each: next(csv.reader([text], delimiter=each, skipinitialspace=True))
+                for each in SEPARATORS
+            }
         except csv.Error:
             raise InputError(
                 f"{source}: the first line is not a CSV header; end each line with LF or CRLF"
@@ -42,6 +45,8 @@ class Dialect:
         )
         self._width = len(splits[self.separator])
         self._columns = find_columns(splits[self.separator], source)
+        # Under `a, b, c` the space belongs to the separator, and not to the id after it.
+        self._padded = text.count(self.separator + " ") == self._width - 1
         separator = f"[{self.separator}]"
         field = rf'(?:"{_QUOTED_TEXT}"|[^"{self.separator}\r\n][^{self.separator}\r\n]*|)'
         self._pattern = f"^{separator.join([field] * self._width)}\n$"
@@ -100,7 +105,11 @@ class Dialect:
                 column_types=dict.fromkeys(self._columns, pa.large_binary()),
             ),
         )
-        return {name: table[name].combine_chunks() for name in self._columns}
+        columns = {name: table[name].combine_chunks() for name in self._columns}
+        if self._padded:
+            for name, cells in columns.items():
+                columns[name] = pc.replace_substring_regex(cells, '^ (?:"([^"]*)"$)?', r"\1")
+        return columns
 
     def _fields(self, record: bytes) -> list[bytes]:
         """Nothing if the quoting is broken."""

@@ -81,7 +81,9 @@ class FileSource:
                     chunk = rows[start : start + self._chunk_rows]
                     left -= len(chunk)
                     positions = {key: segment.reached(key_of(chunk, -1), done=left == 0)}
-                    yield Delivery(self._origin, *_unpacked(chunk, self._origin), positions)
+                    yield Delivery(
+                        self._origin, *_unpacked(chunk, self._origin), positions=positions
+                    )
 
     def _open(self, path: Path, times: TimeBase, positions: Mapping[str, Any]) -> Tally:
         with _opened(path, self._name) as file:

@@ -16,6 +16,8 @@ REQUIRED = ("timestamp", "src", "dst")
 COLUMNS = ("timestamp", "src_type", "src", "relation", "dst_type", "dst", "weight", "op")
 MAX_SHOWN_CHARACTERS = 500
 
+# Shown on a terminal, these would move the cursor or change colours.
+_ESCAPED_CONTROLS = {code: repr(chr(code))[1:-1] for code in range(32) if chr(code) != "\t"}
 _brief = reprlib.Repr()
 _brief.maxdict = 20
 _brief.maxstring = _brief.maxother = _brief.maxlong = 100
@@ -54,6 +56,7 @@ def shown(value: object, limit: int = MAX_SHOWN_CHARACTERS) -> str:
             text = _brief.repr(value)
         except ValueError:  # Python refuses to print an integer of thousands of digits.
             text = "..."
+    text = text.translate(_ESCAPED_CONTROLS)
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 

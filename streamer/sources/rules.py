@@ -120,6 +120,18 @@ def _read_times(
 
 
 def _read_names(cells: Cells, default: str | None) -> tuple[pa.Array, Flaws]:
+    if isinstance(cells, list) and len(cells) == 1 and type(cells[0]) in (str, int):
+        return _read_one_name(cells[0], default)
+    return _read_name_column(cells, default)
+
+
+@lru_cache(maxsize=1024)
+def _read_one_name(value: str | int, default: str | None) -> tuple[pa.Array, Flaws]:
+    """Event by event, Arrow's cost per call is all the cost, and types and relations repeat."""
+    return _read_name_column([value], default)
+
+
+def _read_name_column(cells: Cells, default: str | None) -> tuple[pa.Array, Flaws]:
     text, flaws = as_text(cells, whole=True)
     offsets, data = offsets_and_bytes(text)
     start, end = offsets[0], offsets[-1]

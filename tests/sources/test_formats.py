@@ -1,0 +1,171 @@
+import gzip
+import io
+import os
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from streamer.errors import InputError
+from streamer.sources.files import FileSource
+from streamer.sources.formats import decode
+from streamer.sources.lines import MAX_RECORD_BYTES
+from streamer.sources.rules import to_events
+from streamer.sources.times import TimeBase
+from tests.sources.reading import HEADER, csv_of, parquet_of, triples
+
+ROWS = [(1, "007", "NA"), (2, "1234567890123456789", "é x")]
+CSV = csv_of(ROWS)
+JSON = """{"timestamp":1,"src":"007","dst":"NA"}
+{"timestamp":"2","src":1234567890123456789,"dst":"é x"}
+"""
+FORMS = {
+    "csv": CSV.encode(),
+    "json": JSON.encode(),
+    "parquet": parquet_of(ROWS),
+    "bom and crlf": CSV.replace("\n", "\r\n").encode("utf-8-sig"),
+    "json with bom and crlf": JSON.replace("\n", "\r\n").encode("utf-8-sig"),
+    "blank lines": ("\n" + CSV.replace("\n", "\n \n,,\n")).encode(),
+    "no last line break": CSV.rstrip().encode(),
+    "semicolons": CSV.replace(",", ";").encode(),
+    "tabs": CSV.replace(",", "\t").encode(),
+    "padded": CSV.replace(",", ", ").replace("NA", '"NA"').encode(),
+    "header case": CSV.replace(HEADER, ' Timestamp ,"SRC",Dst\n').encode(),
+    "extra columns": CSV.replace("\n", ',"x\n""y""",\n').replace('"x\n""y"""', "note", 1).encode(),
+}
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_events(reader, form, pack):
+    assert reader.read(pack(FORMS[form])) == ROWS
+    assert reader.rejects == []
+
+
+@pytest.mark.parametrize("name", ['it\'s "x".csv', "*[a].csv", "src=9/part.csv", "a.parquet"])
+def test_a_path_is_only_a_path(reader, name):
+    (reader.folder / name).parent.mkdir(exist_ok=True)
+    assert reader.read(CSV, name) == ROWS
+
+
+def test_quoted_fields_keep_separators_quotes_and_line_breaks(reader):
+    events = reader.read(HEADER + '1,"a,""b""","c\n\nd"\n2,5" disk,e\nbad\n')
+    assert events == [(1, 'a,"b"', "c\n\nd"), (2, '5" disk', "e")]
+    assert reader.rejected_lines() == [6]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (b"5,a", "2 fields"),
+        (b"5,a,b,c", "4 fields"),
+        (b'5,"a,b', "quote"),
+        (b'5,"a"x,b', "quote"),
+        (b"5,a,b\rc", "carriage return"),
+        (b"5,\xff,b", "UTF-8"),
+        (b"5,a\0,b", "NUL"),
+        (b"5,a," + b"b" * 5 * MAX_RECORD_BYTES, "longer"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_malformed_csv_line_is_one_reject(reader, line, cause):
+    events = reader.read(HEADER.encode() + b"\n1,a,b\n" + line + b'\n2,c,d\n3,"e",f\n')
+    assert events == [(1, "a", "b"), (2, "c", "d"), (3, "e", "f")]
+    [reject] = reader.rejects
+    assert reject.place.endswith("events line 4")
+    assert cause in reject.reason
+    assert reject.record.startswith("5,")
+    assert len(reject.record) <= 500
+
+
+def test_two_stray_quotes_do_not_swallow_the_records_between_them(reader):
+    events = reader.read(HEADER + '1,a,"b\n2,c,d\n3,e,f"\n')
+    assert events == [(2, "c", "d"), (3, "e", 'f"')]
+    assert reader.rejected_lines() == [2]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        b'{"timestamp":',
+        b"5",
+        b"null",
+        b'{"src":"\xff"}',
+        b'{"a":' * 99_999,
+        b'{"src":%s}' % (b"9" * 5000),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_malformed_json_line_is_one_reject_even_as_the_first(reader, line):
+    assert reader.read(line + b"\n" + JSON.encode()) == ROWS
+    assert reader.rejected_lines() == [1]
+
+
+def test_bad_text_in_parquet_is_one_reject(reader):
+    src = pa.array([b"a", b"\xff", b"c"]).view(pa.string())
+    file = io.BytesIO()
+    pq.write_table(pa.table({"timestamp": [1, 2, 3], "src": src, "dst": [1, 2, 3]}), file)
+    assert reader.read(file.getvalue()) == [(1, "a", "1"), (3, "c", "3")]
+    assert reader.rejects[0].place.endswith("events row 2")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "no records"),
+        (HEADER, "no records"),
+        (parquet_of([]), "no records"),
+        (gzip.compress(CSV.encode())[:-9], "cut short"),
+        (parquet_of(ROWS)[:-9], "Parquet file is damaged"),
+        ("time,src,dst\n1,a,b\n", "no column timestamp"),
+        ("timestamp,src,dst,SRC\n1,a,b,c\n", "more than one column"),
+        (CSV.encode("utf-16"), "not UTF-8"),
+        (CSV.replace("\n", "\r"), "LF or CRLF"),
+        (b"\x28\xb5\x2f\xfd\x01", "not UTF-8 CSV"),
+        ('[{"timestamp": 1}]', "JSON array"),
+        (
+            HEADER + "1,a,b\n1,a\n1/2/2024,a,b\n3/4/2024,a,b\n",
+            "2 of them like .* line 4: timestamp",
+        ),
+    ],
+    ids=lambda value: ascii(value)[:12],
+)
+def test_an_unreadable_file_is_refused_on_opening(reader, content, cause):
+    with pytest.raises(InputError, match=cause):
+        reader.open(content)
+    assert reader.times.to_json() == TimeBase().to_json()
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"), [(str, "No such file"), (os.mkdir, "folder"), (os.mkfifo, "standard input")]
+)
+def test_what_is_not_a_file_is_refused(tmp_path, make, cause):
+    make(tmp_path / "input")
+    with pytest.raises(InputError, match=cause):
+        FileSource(tmp_path / "input", TimeBase(), {})
+
+
+def decoded(pieces):
+    times, events, rejects, content = TimeBase("s"), [], [], []
+    for block in filter(None, decode(iter(pieces), "input")):
+        new_events, new_rejects = to_events(block.records, times)
+        events += zip(new_events.place, triples(new_events, times), strict=True)
+        rejects += new_rejects
+        content += block.content.to_pylist()
+    return events, rejects, content
+
+
+fragments = [b"1", b"a", b",", b'"', b"\n", b"\r", b" ", b"\0", b"\xff", b"1,a,", b"\n2,b,c\n"]
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(st.lists(st.sampled_from(fragments), max_size=25).map(b"".join), st.integers(1, 9))
+def test_any_bytes_read_the_same_in_any_pieces_and_lose_no_good_line(body, size):
+    data = HEADER.encode() + body
+    events, rejects, content = decoded([data])
+    pieces = [data[start : start + size] for start in range(0, len(data), size)]
+    assert decoded(pieces) == (events, rejects, content)
+    for line, text in enumerate(data.split(b"\n"), 1):
+        assert text != b"2,b,c" or (line, (2, "b", "c")) in events

@@ -1,0 +1,148 @@
+from decimal import Decimal
+from uuid import UUID
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from streamer.errors import InputError
+from streamer.events import DEFAULT_RELATION, DEFAULT_TYPE, MAX_TEXT_BYTES
+from streamer.sources.records import COLUMNS
+from streamer.sources.tables import deliver_table, read_candidates
+from streamer.sources.times import TimeBase
+from tests.sources.reading import triples
+
+GOOD = {"timestamp": 1, "src": "a", "dst": "b"}
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        list,
+        pd.DataFrame,
+        lambda rows: pd.DataFrame(rows).astype("category"),
+        lambda rows: pd.DataFrame(rows).convert_dtypes(),
+        pa.Table.from_pylist,
+        pa.RecordBatch.from_pylist,
+        lambda rows: pa.concat_tables(pa.Table.from_pylist([row]) for row in [rows[1], *rows])[1:],
+    ],
+)
+def test_every_kind_of_table_gives_its_rows_in_their_own_order(convert):
+    rows = [{"timestamp": 9, "src": "007", "Dst ": 1}, {"timestamp": 3, "src": "NA", "Dst ": 2}]
+    times = TimeBase()
+    events = deliver_table(convert(rows), times).events
+    assert triples(events, times) == [(9, "007", "1"), (3, "NA", "2")]
+    assert events.src.type == pa.large_string()
+
+
+@pytest.mark.parametrize("empty", [[], pd.DataFrame(), pa.table({})])
+def test_an_empty_table_gives_no_events(empty):
+    assert len(deliver_table(empty, TimeBase()).events) == 0
+
+
+@pytest.mark.parametrize("convert", [list, pd.DataFrame])
+def test_ids_of_mixed_types_come_back_exactly(convert):
+    ids = [42, "42", "042", 42.0, np.int32(42), Decimal("42.0"), 2**63 + 1, " a, b ", UUID(int=1)]
+    events = deliver_table(convert([GOOD | {"src": each} for each in ids]), TimeBase()).events
+    expected = ["42", "42", "042", "42", "42", "42", str(2**63 + 1), " a, b ", str(UUID(int=1))]
+    assert events.src.to_pylist() == expected
+
+
+def test_blank_optional_fields_take_their_defaults():
+    blanks = {"src_type": " ", "relation": None, "weight": "", "op": "", "event_id": [1]}
+    given = {"src_type": "user", "relation": "buy", "weight": 2, "op": "ADD"}
+    events = deliver_table([GOOD | blanks, GOOD | given], TimeBase()).events
+    assert events.src_type.to_pylist() == [DEFAULT_TYPE, "user"]
+    assert events.relation.to_pylist() == [DEFAULT_RELATION, "buy"]
+    assert events.weight.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("src", "", "empty"),
+        ("src", "  ", "empty"),
+        ("dst", None, "missing"),
+        ("src", "a\0", "NUL"),
+        ("src", "é" * MAX_TEXT_BYTES, "longer"),
+        ("src", {"id": 1}, "nested"),
+        ("relation", ["a"], "nested"),
+        ("src", b"\xff", "UTF-8"),
+        ("src", "\ud800", "UTF-8"),
+        ("src", 1.5, "whole"),
+        ("src", 2.0**53, "exact"),
+        ("src", np.float32(2**24), "exact"),
+        ("src", True, "neither"),
+        ("src", object(), "cannot be read"),
+        *[("weight", bad, "above 0") for bad in (0, -1, 1e-60, 1e10, float("nan"), "heavy")],
+        ("op", "remove", "not supported"),
+    ],
+    ids=lambda value: ascii(value)[:12],
+)
+def test_a_malformed_row_is_rejected_with_its_place_and_cause(name, value, cause):
+    delivery = deliver_table([GOOD, GOOD | {name: value}, GOOD], TimeBase())
+    [reject] = delivery.rejects
+    assert delivery.events.place.tolist() == [0, 2]
+    assert reject.place == "events row 1"
+    assert reject.reason.startswith(name)
+    assert cause in reject.reason
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (pa.table({"timestamp": [1], "user": [1], "dst": [1]}), "no column src"),
+        ([{"timestamp": 1, "user": 1, "dst": 1}], "src is missing"),
+        ([GOOD, 5, 6], "not an object"),
+        (GOOD, "in a list"),
+    ],
+)
+def test_an_unreadable_table_is_refused_with_its_cause(data, cause):
+    with pytest.raises(InputError, match=cause):
+        deliver_table(data, TimeBase())
+
+
+def test_candidates_need_no_timestamp_and_settle_nothing():
+    times = TimeBase()
+    assert read_candidates([{"src": 1, "dst": 2}], times, 77).time.tolist() == [77]
+    assert read_candidates([GOOD, {"src": 1, "dst": 2}], times, 77).time.tolist() == [10**6, 77]
+    assert times.to_json() == TimeBase().to_json()
+
+
+def test_one_malformed_candidate_is_an_error():
+    with pytest.raises(InputError, match="candidates row 2: dst"):
+        read_candidates([GOOD, GOOD, {"src": 1}], TimeBase(), 0)
+
+
+values = st.one_of(
+    st.none(),
+    st.booleans(),
+    st.integers(),
+    st.floats(),
+    st.decimals(),
+    st.text(),
+    st.text("0123456789.-+eT: "),
+    st.binary(),
+    st.datetimes(),
+    st.dates(),
+    st.timedeltas(),
+    st.lists(st.integers(), max_size=1),
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(st.sampled_from(COLUMNS), st.lists(values, min_size=1, max_size=4))
+def test_a_row_reads_the_same_whatever_stands_beside_it(name, cells):
+    def outcome(rows):
+        times = TimeBase("s")
+        delivery = deliver_table([GOOD] * len(rows) + rows, times)
+        assert len(delivery.events) + len(delivery.rejects) == 2 * len(rows)
+        events = delivery.events[len(rows) :]
+        columns = [column.tolist() for key, column in vars(events).items() if key != "place"]
+        return list(zip(*columns, strict=True))
+
+    rows = [GOOD | {name: cell} for cell in cells]
+    assert outcome(rows) == [event for row in rows for event in outcome([row])]
