@@ -61,6 +61,7 @@ services:
       - |
         streamer generate --events 2000000 --out shop.parquet
         exec streamer produce shop.parquet kafka://kafka:9092/events --rate 500
+    working_dir: /tmp
     init: true # the first process of a container ignores a SIGTERM that it does not handle
     healthcheck:
       disable: true
