@@ -23,7 +23,8 @@ HISTORY_KINDS = 3
 
 # A counter gives: recency, total, and the count decayed at each scale.
 DECAY_SCALES = 4
-COUNTER_FEATURES = 2 + DECAY_SCALES
+RECENCY, TOTAL, DECAYED = range(3)
+COUNTER_FEATURES = DECAYED + DECAY_SCALES
 # Where each group of a candidate's features starts. A source has only the first two.
 SENT, RECEIVED, PAIR, PAIR_OTHER_RELATIONS, REVERSE_PAIR = range(
     0, 5 * COUNTER_FEATURES, COUNTER_FEATURES

@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+TEST_VARIABLES = "STREAMER_DATA", "STREAMER_REQUIRE_SERVICES"
+
 settings.register_profile(
     "repeatable",
     derandomize=True,
@@ -20,7 +22,7 @@ def _known_environment():
     """The caller's own settings stay out, and commands run on the CPU, where bits repeat."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith("STREAMER_") and name != "STREAMER_DATA":
+            if name.startswith("STREAMER_") and name not in TEST_VARIABLES:
                 patch.delenv(name)
         patch.setenv("STREAMER_DEVICE", "cpu")
         yield

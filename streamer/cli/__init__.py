@@ -1,7 +1,6 @@
 """The command line. Commands import the engine only when they run, so that help is instant."""
 
-import logging
-import sys
+import os
 from typing import Any
 
 import click
@@ -9,9 +8,11 @@ import click
 from streamer.cli.demo import demo
 from streamer.cli.evaluate import evaluate
 from streamer.cli.generate import generate
+from streamer.cli.produce import produce
 from streamer.cli.run import run
 from streamer.cli.state import export, status
 from streamer.errors import StreamerError
+from streamer.service.logs import log_to_stderr, printable
 
 
 class Commands(click.Group):
@@ -19,20 +20,14 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except StreamerError as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(printable(error)) from error
 
 
-class ToCurrentStderr(logging.Handler):
-    """A progress bar replaces `sys.stderr` while it is shown, to keep lines above itself."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr)
-
-
-@click.group(cls=Commands, commands=[demo, run, export, status, evaluate, generate])
+@click.group(cls=Commands, commands=[demo, run, export, status, evaluate, generate, produce])
 @click.version_option(package_name="streamer")
 def main() -> None:
     """Keep node embeddings fresh on a stream of timestamped, typed edges."""
-    logger = logging.getLogger("streamer")
-    logger.handlers = [ToCurrentStderr()]
-    logger.setLevel(logging.INFO)
+    log_to_stderr()
+    # Left alone, each numeric library starts a thread per core of the host, whatever the
+    # container's CPU quota. The `threads` setting gives torch its own count.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -1,14 +1,12 @@
 """`streamer demo`: learn a generated shop, and show what came of it."""
 
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from streamer.cli.display import print_table
+from streamer.cli.display import print_table, progress_bar
 from streamer.cli.options import FOLDER
-from streamer.cli.run import Stop, learn_source, rehearse
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -16,6 +14,7 @@ if TYPE_CHECKING:
     from streamer.engine.streamer import Streamer
 
 EVENTS = 100_000
+EVENTS_PER_CALL = 10_000
 ROWS_SHOWN = 5
 
 
@@ -29,18 +28,19 @@ def demo(out: Path) -> None:
     import pyarrow as pa
 
     from streamer.engine.streamer import Streamer
-    from streamer.generate import shop_events, write_events
+    from streamer.generate import shop_events
     from streamer.snapshots.export import export
 
-    batches = list(shop_events(EVENTS))
-    with tempfile.TemporaryDirectory() as scratch, Streamer(Path(scratch, "state")) as engine:
-        file = Path(scratch, "shop.parquet")
-        write_events(batches, file)
-        learn_source(engine, str(file), Stop())
-        rehearse(engine, Stop())
+    events = pa.Table.from_batches(shop_events(EVENTS))
+    with Streamer() as engine:
+        with progress_bar("Learning") as show:
+            for start in range(0, EVENTS, EVENTS_PER_CALL):
+                engine.learn(events[start : start + EVENTS_PER_CALL])
+                show(start + EVENTS_PER_CALL, EVENTS)
+            engine.rehearse()
         items = engine.embeddings("item")
         _show_neighbours(items)
-        _show_prediction(engine, pa.Table.from_batches(batches), items["id"].to_pylist())
+        _show_prediction(engine, events, items["id"].to_pylist())
         export(engine, out)
         _show_export(out / "latest" / "embeddings.parquet")
 

@@ -1,20 +1,17 @@
 """What commands show: progress bars and tables. Users' text is never read as markup."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
+from streamer.service.logs import printable
+
 if TYPE_CHECKING:
     from rich.console import Console
-
-
-def printable(text: object) -> str:
-    """With control characters escaped, so that an id cannot steer the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
 
 
 def print_json(value: Any) -> None:
@@ -32,18 +29,9 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     _console().print(table)
 
 
-class Bar:
-    """One line of progress on standard error, shown only on a terminal."""
-
-    def __init__(self, progress: Any, task: Any) -> None:
-        self._progress, self._task = progress, task
-
-    def update(self, done: int, total: int | None) -> None:
-        self._progress.update(self._task, completed=done, total=total)
-
-
 @contextmanager
-def progress_bar(label: str) -> Iterator[Bar]:
+def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None]]:
+    """A bar on standard error, if that is a terminal. Call it with what is done and the total."""
     from rich import progress
 
     with progress.Progress(
@@ -57,7 +45,8 @@ def progress_bar(label: str) -> Iterator[Bar]:
         redirect_stdout=False,
         refresh_per_second=4,
     ) as bars:
-        yield Bar(bars, bars.add_task(printable(label), total=None))
+        task = bars.add_task(printable(label), total=None)
+        yield lambda done, total: bars.update(task, completed=done, total=total)
 
 
 def _console(*, stderr: bool = False) -> "Console":

@@ -1,12 +1,17 @@
 """`streamer status` and `streamer export`: what a state holds."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamer.cli.display import print_json, print_table, printable
+from streamer.cli.display import print_json, print_table
 from streamer.cli.options import FOLDER, json_option, state_option
+from streamer.service.logs import printable
+
+if TYPE_CHECKING:
+    from streamer.engine.opening import OpenState
 
 REJECTS_SHOWN = 10
 
@@ -17,10 +22,7 @@ REJECTS_SHOWN = 10
 @click.option("--rejects", "all_rejects", is_flag=True, help="Show every reject that is kept.")
 def status(state: Path, as_json: bool, all_rejects: bool) -> None:
     """Show a state's counts, schema and latest rejects."""
-    from streamer.engine.opening import open_state
-
-    with open_state(state, {}, create=False) as opened:
-        report = opened.report()
+    report = _open_or_ask(state, lambda opened: opened.report(), "status")
     if as_json:
         print_json(report)
     else:
@@ -32,21 +34,43 @@ def status(state: Path, as_json: bool, all_rejects: bool) -> None:
 @click.option("--out", type=FOLDER, required=True, help="The folder of snapshots.")
 def export(state: Path, out: Path) -> None:
     """Write the next snapshot of a state's vectors."""
-    from streamer.engine.opening import open_state
-    from streamer.snapshots.folder import check_writable
 
-    with open_state(state, {}, create=False) as opened:
+    def write(opened: "OpenState") -> None:
+        from streamer.snapshots.folder import check_writable
+
         check_writable(out)
+
         from streamer.engine.streamer import Streamer
-        from streamer.snapshots.export import export as write
+        from streamer.snapshots.export import export
 
         with Streamer(opened, {"device": "cpu"}) as engine:
-            write(engine, out)
+            export(engine, out)
+
+    _open_or_ask(state, write, "export", folder=str(out.absolute()))
     click.echo(f"Export: {out / 'latest' / 'embeddings.parquet'}")
 
 
+def _open_or_ask(
+    state: Path, work: Callable[["OpenState"], Any], verb: str, **arguments: Any
+) -> Any:
+    """Do `work` on the state or, if a run holds it, have that run do `verb`."""
+    from streamer.engine.opening import open_state
+    from streamer.service.control import NobodyListensError, ask
+    from streamer.store import StateInUseError
+
+    try:
+        opened = open_state(state, {}, create=False)
+    except StateInUseError as in_use:
+        try:
+            return ask(state, verb, **arguments)
+        except NobodyListensError:
+            raise in_use from None
+    with opened:
+        return work(opened)
+
+
 def _print_report(report: dict[str, Any], rejects_shown: int) -> None:
-    for name in "records", "events", "rejected", "nodes":
+    for name in "records", "events", "filtered", "rejected", "nodes":
         click.echo(f"{name:<10}{report[name]:,}")
     click.echo(f"{'clock':<10}{report['clock']}")
     if report["skipped_steps"]:

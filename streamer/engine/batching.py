@@ -16,6 +16,8 @@ SMALLEST, LARGEST = 32, 4096
 # Past its count a batch runs on to the next timestamp, because events that share one would
 # otherwise predict each other through the weights. This is where it stops waiting.
 CAP = 16384
+# Partitions interleave timestamps, so "the next" is one unlike any of this many last events'.
+OPEN_TIMES = 64
 
 
 class OpenBatch:
@@ -23,12 +25,17 @@ class OpenBatch:
         self._candidates = candidates
         self._count = min(max(events_before // EVENTS_PER_BATCH_EVENT, SMALLEST), LARGEST)
         self._examples = blank_examples(self._count + self._count // 8, candidates)
-        self._last_time = 0
+        self._open_times = np.zeros(0, np.int64)
         self.size = 0
+        self.is_hurried = False
 
     @property
     def examples(self) -> Examples[Array]:
         return rows_of(self._examples, 0, self.size)
+
+    def hurry(self) -> None:
+        """End at the next change of timestamp, however few the events."""
+        self._count, self.is_hurried = min(self._count, max(self.size, 1)), True
 
     def room_for(self, times: Array) -> int:
         """How many of the next events, at these times, belong to this batch."""
@@ -36,31 +43,41 @@ class OpenBatch:
         short = max(self._count - self.size, 0)
         if short >= len(times):
             return len(times)
-        last = times[short - 1] if short else self._last_time
-        if times[short] != last:
+        open_times = self._open_times_after(times)
+        if times[short] not in open_times:
             return short
-        changes = np.flatnonzero(times[short:] != last)
-        return short + int(changes[0]) if len(changes) else len(times)
+        others = np.flatnonzero(~np.isin(times[short:], open_times))
+        return short + int(others[0]) if len(others) else len(times)
 
-    def extend(self, count: int, last_time: int) -> Examples[Array]:
-        """Blank rows for `count` more events."""
+    def extend(self, times: Array) -> Examples[Array]:
+        """Blank rows for more events, at these times."""
+        self._open_times = self._open_times_after(times)
+        return self._more_rows(len(times))
+
+    def _open_times_after(self, times: Array) -> Array:
+        """The times of the last events within the count."""
+        counted = times[: max(self._count - self.size, 0)]
+        return np.concatenate([self._open_times, counted[-OPEN_TIMES:]])[-OPEN_TIMES:]
+
+    def _more_rows(self, count: int) -> Examples[Array]:
         start, stop = self.size, self.size + count
         if stop > len(self._examples.source):
             grown = blank_examples(min(2 * stop, CAP), self._candidates)
             for old, new in zip(self.examples, grown, strict=True):
                 new[:start] = old
             self._examples = grown
-        self.size, self._last_time = stop, last_time
+        self.size = stop
         return rows_of(self._examples, start, stop)
 
     def arrays(self, numbers: Array) -> dict[str, Array]:
         """For a commit, with nodes named by number: slots do not outlast the process."""
         blocks = self.examples._asdict()
         blocks |= {name: numbers[blocks[name]] for name in SLOT_FIELDS}
-        return blocks | {"last_time": np.array(self._last_time)}
+        return blocks | {"open_times": self._open_times}
 
     def restore(self, arrays: Mapping[str, Array]) -> None:
         """The reverse of `arrays`, once the numbers in them have been turned into slots."""
-        rows = self.extend(len(arrays["source"]), int(arrays["last_time"]))
+        self._open_times = arrays["open_times"]
+        rows = self._more_rows(len(arrays["source"]))
         for name, block in rows._asdict().items():
             block[...] = arrays[name]

@@ -1,5 +1,6 @@
 """The training loop: events go through the graph at once, and to the model in batches."""
 
+from collections.abc import Callable
 from concurrent.futures import Future
 
 import numpy as np
@@ -7,9 +8,12 @@ import pyarrow as pa
 
 from streamer.config import Settings
 from streamer.engine.batching import OpenBatch
+from streamer.engine.ranking import LiveRanking
 from streamer.engine.rehearsal import RehearsalCredit
+from streamer.engine.timings import Timings
 from streamer.engine.trainer import Trainer
 from streamer.events import EventBatch
+from streamer.examples import Examples
 from streamer.graph.graph import Graph
 from streamer.graph.schema import UNKNOWN, Relation
 from streamer.kernels import Array
@@ -27,6 +31,8 @@ class Learner:
         self.graph = graph
         self.model = Model(settings, choose_device(settings.device))
         self.trainer = Trainer(settings.threads)
+        self.timings = Timings()
+        self.ranking = LiveRanking()
         self.credit = RehearsalCredit()
         self.batch = OpenBatch(1 + settings.model.negatives, 0)
         self.slots_with_rows = graph.ids.used
@@ -67,16 +73,19 @@ class Learner:
         if not count:
             return
         events = int(self.graph.stream["events"])
+        is_hurried = self.batch.is_hurried
         self.batch = OpenBatch(1 + self.settings.model.negatives, events)
         self.graph.settle_scales()
         if self.is_frozen:
             return
         self._admit_new_nodes()
-        self.trainer.submit(self.model.learn, examples)
+        self._submit("model", self._train, examples)
         self._publish(np.stack([examples.source, examples.candidates[:, 0]]), events)
         if self.may_rehearse:
             self.credit.earn(count, self.nodes)
             self._rehearse(self.credit.due_under_load(self.nodes))
+            if is_hurried:
+                self.rehearse_once()
 
     def rehearsal_steps_left(self) -> int:
         return self.credit.steps_left(self.nodes) if self.may_rehearse else 0
@@ -113,28 +122,40 @@ class Learner:
                 self.graph.add_relation(next(arriving))
             is_new = relation[start : start + room] >= len(self.graph.schema.relations)
             stop = start + (int(is_new.argmax()) if is_new.any() else room)
-            rows = self.batch.extend(stop - start, int(events.time[stop - 1]))
+            rows = self.batch.extend(events.time[start:stop])
             others = None if rivals is None else rivals[start * each : stop * each]
-            probes = self.graph.learn(events[start:stop], relation[start:stop], rows, others)
+            with self.timings.of("graph"):
+                probes = self.graph.learn(events[start:stop], relation[start:stop], rows, others)
             if rivals is not None:
                 self._admit_new_nodes()
                 scored.append(self.trainer.submit(self.model.score, probes))
             start = stop
         return scored
 
+    def _submit(self, stage: str, step: Callable[..., object], *arguments: object) -> None:
+        self.trainer.submit(self.timings.of(stage)(step), *arguments)
+
+    def _train(self, examples: Examples[Array]) -> None:
+        log_intensity = self.model.learn(examples)
+        if log_intensity is not None:
+            self.ranking.add(examples, log_intensity)
+
     def _admit_new_nodes(self) -> None:
         first, self.slots_with_rows = self.slots_with_rows, self.graph.ids.used
         if first < self.slots_with_rows:
-            self.trainer.submit(self.model.admit, first, self.graph.numbers[first:].copy())
+            self._submit("model", self.model.admit, first, self.graph.numbers[first:].copy())
 
     def _publish(self, slots: Array, occasion: int) -> None:
-        self.trainer.submit(self.model.publish, self.graph.neighbourhoods(slots, occasion))
+        with self.timings.of("sampling"):
+            sample = self.graph.neighbourhoods(slots, occasion)
+        self._submit("encoder", self.model.publish, sample)
 
     def _rehearse(self, groups: int) -> None:
         if groups:
             self._admit_new_nodes()
-            walks = self.graph.walks(self.credit.walks, groups)
-            self.trainer.submit(self.model.rehearse, walks)
+            with self.timings.of("sampling"):
+                walks = self.graph.walks(self.credit.walks, groups)
+            self._submit("rehearsal", self.model.rehearse, walks)
             # Negative, so that no occasion of a batch is repeated.
             self._publish(walks.start, -1 - self.credit.walks)
             self.credit.spend(groups)

@@ -13,13 +13,15 @@ MOST_REJECTS_KEPT = 1000
 class Ledger(msgspec.Struct):
     records: int = 0
     events: int = 0
+    filtered: int = 0
     rejected: int = 0
     rejects: list[Reject] = []  # the latest, oldest first
     positions: dict[str, Any] = {}
 
-    def enter(self, events: int, rejects: Sequence[Reject]) -> None:
-        self.records += events + len(rejects)
+    def enter(self, events: int, rejects: Sequence[Reject], filtered: int = 0) -> None:
+        self.records += events + filtered + len(rejects)
+        self.filtered += filtered
         self.events += events
         if rejects:
-            self.rejected += len(rejects)
             self.rejects = [*self.rejects, *rejects][-MOST_REJECTS_KEPT:]
+            self.rejected += len(rejects)

@@ -36,19 +36,18 @@ class OpenState:
         self.store.close()
 
     def report(self) -> dict[str, Any]:
-        """The status as of the last commit, with the rejects and the settings."""
-        header = self.header
-        counts = dict.fromkeys(("records", "events", "rejected", "nodes", "skipped_steps"), 0)
-        empty: dict[str, Any] = counts | {
-            "types": {},
-            "relations": [],
-            "metapaths": [],
-            "clock": None,
-        }
-        return (header.status if header else empty) | {
-            "rejects": msgspec.to_builtins(header.ledger.rejects) if header else [],
-            "settings": header.settings if header else {},
-        }
+        """As of the last commit."""
+        if self.header:
+            return report(self.header.status, self.header.ledger, self.header.settings)
+        counts = "records", "events", "filtered", "rejected", "nodes", "skipped_steps"
+        schema: dict[str, Any] = {"types": {}, "relations": [], "metapaths": [], "clock": None}
+        return report(dict.fromkeys(counts, 0) | schema, Ledger(), {})
+
+
+def report(status: dict[str, Any], ledger: Ledger, settings: object) -> dict[str, Any]:
+    """What `streamer status` shows."""
+    extras: dict[str, Any] = msgspec.to_builtins({"rejects": ledger.rejects, "settings": settings})
+    return status | extras
 
 
 def open_state(folder: Path, config: Mapping[str, Any], *, create: bool) -> OpenState:

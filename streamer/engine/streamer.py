@@ -3,8 +3,9 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -16,7 +17,8 @@ from streamer.config import resolve, seconds
 from streamer.engine import checkpoint
 from streamer.engine.learner import Learner
 from streamer.engine.ledger import Ledger
-from streamer.engine.opening import OpenState, open_state
+from streamer.engine.opening import OpenState, open_state, report
+from streamer.engine.vitals import Vitals
 from streamer.errors import InputError, StateError
 from streamer.events import Delivery, EventBatch, Reject
 from streamer.graph.graph import Graph
@@ -56,10 +58,14 @@ class Streamer:
             self._resources = resources.pop_all()
         self.ledger = header.ledger if header else Ledger()
         self.times = TimeBase(self.settings.time.unit, header.time_base if header else None)
+        self.timings, self.vitals = self._learner.timings, Vitals(self._learner)
+        # Gets the source positions after each commit.
+        self.on_commit: Callable[[Mapping[str, Any]], None] = lambda positions: None
+        self.uncommitted_events = 0
         self._lock = threading.RLock()
         self._unusable_because: str | None = None
         self._has_changes = False
-        self._seconds_between_commits = seconds(self.settings.commit.every)
+        self.seconds_between_commits = seconds(self.settings.commit.every)
         self._committed_at = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -74,7 +80,7 @@ class Streamer:
         Malformed rows are logged, counted and kept in `rejects`. If most are malformed, this raises
         `InputError` and learns nothing.
         """
-        with self._reading():
+        with self.paused():
             rejected = self.ledger.rejected
             self.apply(deliver_table(events, self.times))
             if count := self.ledger.rejected - rejected:
@@ -86,7 +92,7 @@ class Streamer:
 
         Without a `timestamp`, a row is scored just after the stream's clock.
         """
-        with self._reading():
+        with self.paused():
             clock, step = self._learner.graph.clock_and_step() or (None, 0)
             # One tick more, so that it never ties with a learned event, which would hide that one.
             events = read_candidates(candidates, self.times, (clock or 0) + step + 1)
@@ -105,12 +111,12 @@ class Streamer:
 
     def embeddings(self, node_type: str | None = None) -> pa.Table:
         """`type`, `id`, `vector`, `events` and `last_seen` of the nodes of one type, or of all."""
-        with self._reading():
+        with self.paused():
             return pa.Table.from_batches(self.embedding_batches(node_type), self.embedding_schema())
 
     def status(self) -> dict[str, Any]:
         """Counts, the schema and the clock, as JSON values."""
-        with self._reading():
+        with self.paused():
             self._learner.settle()
             graph, model = self._learner.graph, self._learner.model
             by_type = np.bincount(graph.ids.types[1:], minlength=len(graph.schema.types))
@@ -118,6 +124,7 @@ class Streamer:
             return {
                 "records": self.ledger.records,
                 "events": self.ledger.events,
+                "filtered": self.ledger.filtered,
                 "rejected": self.ledger.rejected,
                 "nodes": self._learner.nodes,
                 "types": dict(zip(graph.schema.types, by_type.tolist(), strict=True)),
@@ -135,11 +142,13 @@ class Streamer:
 
     def commit(self) -> None:
         """Make everything learned so far durable. With no state folder, this does nothing."""
-        with self._reading():
+        with self.paused():
             if self._store and self._has_changes:
                 status = self.status()
-                checkpoint.commit(self._store, self._learner, self.ledger, self.times, status)
-            self._has_changes = False
+                with self.timings.of("commit"):
+                    checkpoint.commit(self._store, self._learner, self.ledger, self.times, status)
+                self.on_commit(self.ledger.positions)
+            self._has_changes, self.uncommitted_events = False, 0
             self._committed_at = time.monotonic()
 
     def close(self) -> None:
@@ -158,10 +167,11 @@ class Streamer:
         with self._changing():
             refused, scores = self._learner.learn(delivery.events, rivals)
             rejects = [*delivery.rejects, *_past_the_limit(delivery, refused)]
-            self.ledger.enter(len(delivery.events) - len(refused), rejects)
+            self.ledger.enter(len(delivery.events) - len(refused), rejects, delivery.filtered)
+            self.uncommitted_events += len(delivery.events)
             self.ledger.positions |= delivery.positions
             self._has_changes |= bool(len(delivery.events) or rejects or delivery.positions)
-        self._commit_if_due()
+        self.commit_if_due()
         return scores
 
     def rehearsing(self) -> Iterator[int]:
@@ -174,7 +184,19 @@ class Streamer:
             with self._changing():
                 self._learner.rehearse_once()
                 self._has_changes = True
-            self._commit_if_due()
+            self.commit_if_due()
+
+    def rehearse_one_step(self) -> bool:
+        """For a source that is idle. Returns whether more steps are left."""
+        with self.paused():
+            # So that an event never queues behind more than one step.
+            self._learner.settle()
+            return len(list(islice(self.rehearsing(), 2))) == 2
+
+    def hurry(self) -> None:
+        """For a source with time to spare: close the batch soon, and rehearse a step after it."""
+        with self.paused():
+            self._learner.batch.hurry()
 
     def suspend_rehearsal(self) -> None:
         """Like `rehearsal.enabled = false`, but the state does not remember it."""
@@ -199,7 +221,7 @@ class Streamer:
 
     def embedding_batches(self, node_type: str | None = None) -> Iterator[pa.RecordBatch]:
         """`embeddings` in parts, in order of first appearance. Learning waits until the last."""
-        with self._reading():
+        with self.paused():
             self._learner.settle()
             graph, schema = self._learner.graph, self.embedding_schema()
             slots = np.arange(1, graph.ids.used)
@@ -218,12 +240,20 @@ class Streamer:
                 ]
                 yield pa.record_batch(columns, schema=schema)
 
-    def _commit_if_due(self) -> None:
-        if time.monotonic() - self._committed_at >= self._seconds_between_commits:
+    def report(self) -> dict[str, Any]:
+        with self.paused():
+            return report(self.status(), self.ledger, self.settings)
+
+    def seconds_since_commit(self) -> float:
+        return time.monotonic() - self._committed_at
+
+    def commit_if_due(self) -> None:
+        if self.seconds_since_commit() >= self.seconds_between_commits:
             self.commit()
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def paused(self) -> Iterator[None]:
+        """No other thread learns within this block."""
         with self._lock:
             if self._unusable_because:
                 raise StateError(f"this Streamer cannot be used: {self._unusable_because}")
@@ -232,7 +262,7 @@ class Streamer:
     @contextmanager
     def _changing(self) -> Iterator[None]:
         """A change that is cut short leaves the arrays half done, so they must not be committed."""
-        with self._reading():
+        with self.paused():
             try:
                 yield
             except BaseException:

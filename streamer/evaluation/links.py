@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamer.engine.ranking import reciprocal_ranks
 from streamer.engine.streamer import Streamer
 from streamer.errors import InputError
-from streamer.evaluation.metrics import grouped_average_precision, reciprocal_ranks
+from streamer.evaluation.metrics import grouped_average_precision
 from streamer.events import Delivery, EventBatch
 from streamer.kernels import Array
 from streamer.sources.files import FileSource
@@ -54,7 +55,8 @@ class Population:
         self.is_new_target = events.time[first_rows][self._own] == events.time
 
     def sizes(self, rows: slice) -> Array:
-        return np.diff(self._starts).take(self.relation[rows])
+        sizes: Array = np.diff(self._starts)[self.relation[rows]]
+        return sizes
 
     def draw(self, rows: slice, random: np.random.Generator) -> pa.Array:
         """For each event: AP's negative, from all targets; then MRR's, from all but the true."""

@@ -1,4 +1,4 @@
-"""Ranking measures over scores [events, 1 + negatives], with the true target first."""
+"""Average precision, from the scores of true targets and of one negative for each."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,10 +21,3 @@ def grouped_average_precision(true: Scores, false: Scores) -> float:
         slice(at, at + EVENTS_PER_AP_GROUP) for at in range(0, len(true), EVENTS_PER_AP_GROUP)
     ]
     return float(np.mean([average_precision(true[group], false[group]) for group in groups]))
-
-
-def reciprocal_ranks(true: Scores, false: Scores) -> NDArray[np.float64]:
-    """`false` is [events, negatives]. A tie counts half."""
-    beaten = (false > true[:, None]).sum(1) + (false == true[:, None]).sum(1) / 2
-    ranks: NDArray[np.float64] = 1 / (1 + beaten)
-    return ranks

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from streamer.examples import DECAY_SCALES
+from streamer.examples import DECAY_SCALES, DECAYED, RECENCY, TOTAL
 from streamer.graph.layout import CLOCK_WINDOW
 from streamer.kernels import Array, Record, inlined
 
@@ -48,13 +48,13 @@ def read_counter(counter: Record, time: int, stream: Record, features: Array, st
         return
     is_tie = counter.last == time
     age = counter.gap if is_tie else age_at(time, counter.last)
-    features[start] += stream.far / (age + stream.near)
-    features[start + 1] += total
+    features[start + RECENCY] += stream.far / (age + stream.near)
+    features[start + TOTAL] += total
     for scale in range(DECAY_SCALES):
         count = counter.decayed[scale]
         if not is_tie:
             count = (count + counter.tied) * _decay(age, stream.rates[scale])
-        features[start + 2 + scale] += count
+        features[start + DECAYED + scale] += count
 
 
 @inlined
@@ -97,7 +97,7 @@ def settle_scales(stream: Record) -> None:
 def clock_and_step(stream: Record) -> tuple[int, int]:
     """The latest recent time that is not far ahead of the rest, and a typical step up to it."""
     times = sorted(stream["recent_times"][: min(stream["events"], CLOCK_WINDOW)].tolist())
-    middle = (len(times) - 1) // 2
+    middle = len(times) // 2
     span = 2 * (times[middle] - times[middle // 2])  # the oldest times may be wrong too
     clock = max(time for time in times if time <= times[middle] + CLOCK_REACH * span)
     return clock, max(1, span // max(1, middle))

@@ -70,15 +70,17 @@ def _find_or_claim(arena: Arena, source: Record, partner: int, relation: int, li
     pairs = arena.pairs
     while True:
         start, stop = bucket_span(pairs, source, bucket_of(source, partner))
-        stalest = start
+        stalest, has_others = start, False
         for index in range(start, stop):
             if pairs[index].partner == partner and pairs[index].relation == relation:
                 return index
             if pairs[index].sent_before < pairs[stalest].sent_before:
                 stalest = index
+            has_others |= pairs[index].partner != partner
         if stop - start < min(source.pairs_capacity, BUCKET_SIZE):
             return stop
-        if source.pairs_capacity >= limit:
+        # No doubling can split a bucket that one partner's relations fill.
+        if source.pairs_capacity >= limit or (stop - start == BUCKET_SIZE and not has_others):
             _clear(arena.words, stalest, 1)
             return stalest
         _double(arena.words, arena.free, pairs, source)

@@ -65,13 +65,13 @@ class Schema:
         else:
             self.paths += derived_paths(relations, self.paths)
 
+    def spelled(self, path: Path) -> list[str]:
+        """A meta-path as it would be declared."""
+        relations = list(self.relations)
+        return [BACKWARDS * (channel % 2) + relations[channel // 2].name for channel in path]
+
     def path_names(self) -> list[tuple[str, ...]]:
-        """Each meta-path as it would be declared."""
-        names = [relation.name for relation in self.relations]
-        return [
-            tuple(BACKWARDS * (channel % 2) + names[channel // 2] for channel in path)
-            for path in self.paths
-        ]
+        return [tuple(self.spelled(path)) for path in self.paths]
 
     def _name(self, relation: Relation) -> None:
         self.relations[relation] = len(self.relations)

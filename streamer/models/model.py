@@ -74,8 +74,8 @@ class Model:
         weights, own = self.weights.named(self.weights.values), self.sources.gather(examples.source)
         return hawkes.intensity(weights, examples, own, self.targets).log_intensity.cpu().numpy()
 
-    def learn(self, arrays: Examples[Array]) -> None:
-        """One step on a batch of events."""
+    def learn(self, arrays: Examples[Array]) -> Array | None:
+        """One step on a batch. Returns the log-intensities from before it, unless it is skipped."""
         self.weights.reserve(int(arrays.relation.max()) + 1)
         examples = self._tensors(arrays)
         values = self.weights.values.detach().requires_grad_()
@@ -88,13 +88,14 @@ class Model:
         by_weight, by_own, by_term = torch.autograd.grad(loss, [values, own, scores.vector_term])
         query = scores.query.detach()
         if not self._is_sound("learn", [loss, by_weight, by_own, by_term, query]):
-            return
+            return None
         rates = self.settings.model
         self.weights.descend(by_weight / len(share), rates.weight_rate)
         self.sources.descend(dense_gradient(examples.source, by_own), rates.row_rate)
         self.targets.descend(RowGradient(examples.candidates, by_term, query), rates.row_rate)
         self.steps += 1
         self.loss += (loss.item() / len(share) - self.loss) / min(self.steps, LOSS_MEMORY_STEPS)
+        return scores.log_intensity.detach().cpu().numpy()
 
     def rehearse(self, arrays: Walks[Array]) -> None:
         """One step on walks: a softmax of ⟨u_start, v_hop⟩ against each group's negatives."""
@@ -121,6 +122,13 @@ class Model:
 
     def vectors(self, slots: Array) -> Array:
         return self.published.gather(torch.from_numpy(slots).to(self.device)).cpu().numpy()
+
+    def path_logits(self) -> Array:
+        """log ω, less a constant, as [relations, paths]."""
+        return self.weights.named(self.weights.values.clone())["path"].cpu().numpy()
+
+    def device_memory_bytes(self) -> int:
+        return torch.cuda.memory_reserved(self.device) if self.device.type == "cuda" else 0
 
     def small_arrays(self) -> dict[str, Array]:
         return self.weights.arrays() | {

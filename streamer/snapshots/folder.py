@@ -84,6 +84,15 @@ def check_writable(folder: Path) -> None:
         pass
 
 
+def prune(folder: Path, keep: int) -> None:
+    """Delete all but the newest `keep` snapshots."""
+    with drafting(folder) as draft:
+        matches = filter(None, (SNAPSHOT_NAME.fullmatch(entry.name) for entry in folder.iterdir()))
+        for match in sorted(matches, key=lambda match: int(match[1]))[:-keep]:
+            # Moved out of sight first, so that no reader finds half of one.
+            (folder / match[0]).rename(draft.path / match[0])
+
+
 def _last_number(folder: Path) -> int:
     names = [entry.name for entry in folder.iterdir()]
     if LATEST in names:

@@ -104,6 +104,9 @@ class TimeBase:
             return moment.isoformat().replace("+00:00", "Z")
         return count
 
+    def unix_seconds(self, tick: int) -> float:
+        return tick * NANOSECONDS_PER[self._tick] / NANOSECONDS_PER["s"]
+
     def _counts(self, ticks: NDArray[np.int64]) -> NDArray[np.int64]:
         unit = "us" if self._dates else self._unit or "s"
         return ticks // (NANOSECONDS_PER[unit] // NANOSECONDS_PER[self._tick])

@@ -57,6 +57,13 @@ def test_pairs_that_repeat_only_within_a_timestamp_are_not_predicted():
     assert LEAST_AP <= precision_while_learning(pairs_that_repeat_within_a_timestamp()) <= MOST_AP
 
 
+def test_ties_stay_hidden_when_two_timestamps_interleave():
+    size = PAIRS_PER_TIMESTAMP * REPEATS
+    alternating = np.arange(COUNT).reshape(-1, 2, size).transpose(0, 2, 1).ravel()
+    events = pairs_that_repeat_within_a_timestamp().take(alternating)
+    assert LEAST_AP <= precision_while_learning(events) <= MOST_AP
+
+
 def test_the_measure_would_notice_a_graph_that_saw_each_event_before_its_score():
     events = independent_pairs()[:5000]
     twice = events.take(np.arange(len(events)).repeat(2))

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
+from streamer.engine.ranking import reciprocal_ranks
 from streamer.evaluation.metrics import (
     average_precision,
     grouped_average_precision,
-    reciprocal_ranks,
 )
 
 # Few values, so that many tie.

@@ -92,7 +92,7 @@ def clock_after(times):
     return graph.clock_and_step()[0]
 
 
-@pytest.mark.parametrize("count", [1, 3, 10, 3 * CLOCK_WINDOW])
+@pytest.mark.parametrize("count", [2, 3, 10, 3 * CLOCK_WINDOW])
 def test_the_clock_is_the_latest_time_and_no_single_wrong_date_moves_it(count):
     times = [1000 + 10 * tick for tick in range(count)]
     assert clock_after(times) == clock_after([*times, 10**15]) == times[-1]

@@ -1,0 +1,52 @@
+"""Readings of a learner that any thread may take at any moment. They may lag by a step."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from streamer.engine.learner import Learner
+from streamer.engine.ranking import RankSums
+from streamer.graph.metapaths import channel_ends
+
+
+class Vitals:
+    def __init__(self, learner: Learner) -> None:
+        self._learner = learner
+
+    def nodes(self) -> int:
+        return self._learner.nodes
+
+    def clock(self) -> int | None:
+        reading = self._learner.graph.clock_and_step()
+        return reading[0] if reading else None
+
+    def loss(self) -> float:
+        return self._learner.model.loss
+
+    def skipped_steps(self) -> int:
+        return self._learner.model.skipped_steps
+
+    def gpu_memory_bytes(self) -> int:
+        return self._learner.model.device_memory_bytes()
+
+    def stage_seconds(self) -> dict[str, float]:
+        return dict(self._learner.timings.seconds)
+
+    def ranking(self) -> list[tuple[str, RankSums]]:
+        """By relation, in order of first appearance, since the process started."""
+        names = [" ".join(relation) for relation in list(self._learner.graph.schema.relations)]
+        return list(zip(names, self._learner.ranking.by_relation(len(names)), strict=True))
+
+    def metapath_weights(self, most_relations: int) -> Iterator[tuple[tuple[str, str], float]]:
+        """ω by relation and path, over the paths that start at the relation's source type."""
+        schema = self._learner.graph.schema
+        # Paths before relations: a relation is added before the paths through it.
+        paths, relations = list(schema.paths), list(schema.relations)
+        names = [" > ".join(schema.spelled(path)) for path in paths]
+        starts = np.array([channel_ends(relations, path[0])[0] for path in paths], object)
+        logits = self._learner.model.path_logits()
+        for relation, row in zip(relations[:most_relations], logits, strict=False):
+            usable = np.flatnonzero(starts == relation.src_type)
+            mass = np.exp(row[usable] - row[usable].max(initial=-np.inf))
+            for path, weight in zip(usable, mass / mass.sum(), strict=True):
+                yield (" ".join(relation), names[path]), float(weight)

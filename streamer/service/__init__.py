@@ -1,0 +1,1 @@
+"""A run as a process: its loop, signals, snapshots, control socket, probes and metrics."""

@@ -1,0 +1,119 @@
+"""A socket in the state folder, through which `status` and `export` reach a running process.
+
+A request is one line of JSON, and so is its answer. Only the process's own user can connect.
+"""
+
+import json
+import logging
+import os
+import socket
+import socketserver
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from streamer.errors import StateError, StreamerError
+
+log = logging.getLogger(__name__)
+
+SOCKET_FILE = "control.sock"
+MAX_ADDRESS_BYTES = 100
+MAX_REQUEST_BYTES = 65536
+REQUEST_SECONDS = 10
+POLL_SECONDS = 0.05
+
+Verbs = Mapping[str, Callable[..., Any]]
+
+
+class NobodyListensError(StateError):
+    pass
+
+
+class _Handler(socketserver.StreamRequestHandler):
+    server: "ControlServer"
+    timeout = REQUEST_SECONDS
+
+    def handle(self) -> None:
+        try:
+            request = json.loads(self.rfile.readline(MAX_REQUEST_BYTES))
+            answer = {"result": self.server.verbs[request["verb"]](**request["arguments"])}
+        except StreamerError as error:
+            answer = {"error": str(error)}
+        self.wfile.write(json.dumps(answer).encode() + b"\n")
+
+
+class ControlServer(socketserver.ThreadingUnixStreamServer):
+    """Listens from the start, so that a request made during start-up waits for its answer."""
+
+    request_queue_size = 64
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / SOCKET_FILE
+        self.verbs: Verbs = {}
+        try:
+            # The caller holds the state, so a socket here is that of a process that was killed.
+            self._path.unlink(missing_ok=True)
+            with _address(folder) as address:
+                super().__init__(address, _Handler)
+        except OSError as error:
+            raise StateError(
+                f"{self._path}: cannot make the control socket: {error}; "
+                "put the state on a local file system"
+            ) from error
+
+    def server_activate(self) -> None:
+        self._path.chmod(0o600)  # nobody can connect until the socket listens
+        super().server_activate()
+
+    def server_close(self) -> None:
+        super().server_close()
+        with suppress(OSError):
+            self._path.unlink()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        log.exception("A request on the control socket failed")
+
+    @contextmanager
+    def answering(self, verbs: Verbs) -> Iterator[None]:
+        self.verbs = verbs
+        threading.Thread(None, self.serve_forever, "streamer-control", (POLL_SECONDS,)).start()
+        try:
+            yield
+        finally:
+            self.shutdown()
+
+
+def ask(folder: Path, verb: str, **arguments: Any) -> Any:
+    """The answer of the process that holds the state in `folder`."""
+    try:
+        with socket.socket(socket.AF_UNIX) as connection, _address(folder) as address:
+            connection.connect(address)
+            connection.sendall(json.dumps({"verb": verb, "arguments": arguments}).encode() + b"\n")
+            with connection.makefile("rb") as answers:
+                line = answers.readline()
+    except PermissionError:
+        raise StateError(
+            f"{folder}: the state is held by another user's streamer; run this as that user"
+        ) from None
+    except OSError as error:
+        raise NobodyListensError(str(error)) from None
+    if not line:
+        raise StateError(f"{folder}: the streamer that holds the state did not answer; see its log")
+    answer = json.loads(line)
+    if "error" in answer:
+        raise StreamerError(answer["error"])
+    return answer["result"]
+
+
+@contextmanager
+def _address(folder: Path) -> Iterator[str]:
+    """A socket's address is limited in length, so a deep folder is named by its descriptor."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        path = str(folder / SOCKET_FILE)
+        is_short = len(os.fsencode(path)) <= MAX_ADDRESS_BYTES
+        yield path if is_short else f"/proc/self/fd/{descriptor}/{SOCKET_FILE}"
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,77 @@
+"""The loop over Kafka topics: learn what arrives, and use the pauses."""
+
+import logging
+import time
+
+from streamer.engine.streamer import Streamer
+from streamer.service.lifecycle import Lifecycle
+from streamer.service.schedule import SnapshotSchedule
+from streamer.sources.kafka.source import KafkaSource
+
+log = logging.getLogger(__name__)
+
+WAIT_SECONDS = 0.1
+# With no backlog, a batch waits no longer than this for its count, and this much silence is idle.
+PAUSE_SECONDS = 1.0
+# With no backlog, commit after this many events: the stream waits for a commit, so keep it short.
+LIVE_COMMIT_EVENTS = 4096
+REJECT_LOG_SECONDS = 10.0
+PROGRESS_LOG_SECONDS = 60.0
+
+
+class _Every:
+    def __init__(self, seconds: float, *, due_at_first: bool = False) -> None:
+        self._seconds = seconds
+        self._next = time.monotonic() + (0 if due_at_first else seconds)
+
+    def is_due(self) -> bool:
+        if time.monotonic() < self._next:
+            return False
+        self._next = time.monotonic() + self._seconds
+        return True
+
+
+class Follower:
+    def __init__(self, engine: Streamer, source: KafkaSource, *, is_live: bool) -> None:
+        """Unless `is_live`, nothing that shapes the result may depend on the wall clock."""
+        self._engine, self._source, self._is_live = engine, source, is_live
+        self._received_at = time.monotonic()
+        self._is_rehearsing = False
+        self._hurry = _Every(PAUSE_SECONDS)
+        self._reject_log = _Every(REJECT_LOG_SECONDS, due_at_first=True)
+        self._progress_log = _Every(PROGRESS_LOG_SECONDS)
+        self._rejects_logged = engine.ledger.rejected
+
+    def follow(self, life: Lifecycle, schedule: SnapshotSchedule | None) -> None:
+        while life.turn() and not self._source.is_finished:
+            self._turn()
+            self._engine.commit_if_due()
+            if schedule:
+                schedule.begin_if_due()
+            self._log()
+
+    def _turn(self) -> None:
+        engine = self._engine
+        delivery = self._source.receive(0 if self._is_rehearsing else WAIT_SECONDS)
+        is_caught_up = self._is_live and not self._source.has_backlog
+        self._is_rehearsing = False
+        if delivery is not None:
+            if len(delivery.events):
+                self._received_at = time.monotonic()
+            engine.apply(delivery)
+            if is_caught_up and self._hurry.is_due():
+                engine.hurry()
+            if is_caught_up and engine.uncommitted_events >= LIVE_COMMIT_EVENTS:
+                engine.commit()
+        elif is_caught_up and time.monotonic() - self._received_at >= PAUSE_SECONDS:
+            self._is_rehearsing = engine.rehearse_one_step()
+
+    def _log(self) -> None:
+        ledger = self._engine.ledger
+        if ledger.rejected > self._rejects_logged and self._reject_log.is_due():
+            count, last = ledger.rejected - self._rejects_logged, ledger.rejects[-1]
+            log.warning("Rejected %d records; the last is %s: %s", count, last.place, last.reason)
+            self._rejects_logged = ledger.rejected
+        if self._progress_log.is_due():
+            nodes, lag = self._engine.vitals.nodes(), sum(self._source.lag.values())
+            log.info("%d events, %d nodes; %d records behind", ledger.events, nodes, lag)

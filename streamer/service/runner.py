@@ -1,0 +1,196 @@
+"""One `streamer run`: open the state, learn the files, follow the topics, commit and export."""
+
+import gc
+import logging
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from streamer.config import resolve
+from streamer.engine.opening import open_state
+from streamer.service.control import ControlServer
+from streamer.service.lifecycle import UNHEALTHY_AFTER_SECONDS, Lifecycle
+from streamer.snapshots.folder import check_writable
+from streamer.sources.files import FileSource
+from streamer.sources.kafka.address import Topics
+from streamer.sources.stdin import StreamSource
+
+if TYPE_CHECKING:
+    from streamer.engine.streamer import Streamer
+    from streamer.service.schedule import SnapshotSchedule
+    from streamer.sources.kafka.source import KafkaSource
+
+log = logging.getLogger(__name__)
+
+STDIN = "-"
+UNUSED_PATH = "The meta-path %s is unused: a relation has not appeared, or types do not connect"
+# After a stop signal; it leaves time to close within the 10 s that supervisors usually allow.
+LAST_SNAPSHOT_SECONDS = 5.0
+
+# Given a label, a context that shows progress when called with what is done and the total.
+Progress = Callable[[str], AbstractContextManager[Callable[[int, int | None], None]]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    state: Path
+    config: Mapping[str, Any]
+    files: Sequence[str] = ()
+    topics: Topics | None = None
+    export: Path | None = None
+    listen: tuple[str, int] | None = None
+    rehearsal: bool = True
+    until_caught_up: bool = False
+    accept_gap: bool = False
+
+    @property
+    def is_endless(self) -> bool:
+        return self.topics is not None and not self.until_caught_up
+
+
+@dataclass(frozen=True)
+class Summary:
+    learned: int
+    rejected: int
+    already_read: int
+    status: dict[str, Any]
+    exported: bool
+
+
+class Run:
+    """The engine takes seconds to load, so all that can be refused or answered comes before it."""
+
+    def __init__(self, plan: Plan, life: Lifecycle, progress: Progress) -> None:
+        self.plan, self._life, self._progress = plan, life, progress
+        self.engine: Streamer | None = None
+        self.topics: KafkaSource | None = None
+        self.schedule: SnapshotSchedule | None = None
+
+    def why_not_healthy(self) -> str | None:
+        seconds = self._life.seconds_since_turn()
+        return f"stuck for {seconds:.0f} s" if seconds > UNHEALTHY_AFTER_SECONDS else None
+
+    def why_not_ready(self) -> str | None:
+        if not self._life.has_started:
+            return "restoring the state and compiling"
+        if self._life.signal:
+            return "stopping"
+        return "not connected to Kafka" if self.topics and not self.topics.is_connected else None
+
+    def execute(self) -> Summary:
+        with ExitStack() as resources:
+            with self._life.preparing():
+                engine = self._start(resources)
+            self._life.has_started = True
+            events, rejected = engine.ledger.events, engine.ledger.rejected
+            already_read = sum(self._learn_file(engine, name) for name in self.plan.files)
+            if self.topics and not self._life.signal:
+                self._follow(engine, self.topics)
+            exported = self._finish(engine)
+            status = engine.status()
+            for names in engine.settings.graph.metapaths:
+                if list(names) not in status["metapaths"]:
+                    log.warning(UNUSED_PATH, " > ".join(names))
+        learned = status["events"] - events
+        return Summary(learned, status["rejected"] - rejected, already_read, status, exported)
+
+    def _start(self, resources: ExitStack) -> "Streamer":
+        plan = self.plan
+        state = resources.enter_context(open_state(plan.state, plan.config, create=True))
+        control = resources.enter_context(ControlServer(plan.state))
+        if plan.export:
+            check_writable(plan.export)
+        if plan.topics:
+            from streamer.sources.kafka.source import KafkaSource
+
+            settings = resolve(plan.config, state.header.settings if state.header else None)
+            source = KafkaSource(
+                plan.topics,
+                settings.kafka,
+                until_caught_up=plan.until_caught_up,
+                accept_gap=plan.accept_gap,
+            )
+            self.topics = resources.enter_context(source)
+        if plan.listen:
+            from streamer.service.metrics import registry_for
+            from streamer.service.probes import listening
+
+            probes = {"/healthz": self.why_not_healthy, "/readyz": self.why_not_ready}
+            resources.enter_context(listening(plan.listen, registry_for(self), probes))
+
+        from streamer.engine.streamer import Streamer
+        from streamer.engine.warm_up import warm_up
+        from streamer.service.schedule import SnapshotSchedule
+        from streamer.snapshots.export import export_copy
+
+        engine = self.engine = resources.enter_context(Streamer(state, plan.config))
+        if not plan.rehearsal:
+            engine.suspend_rehearsal()
+        if self.topics:
+            engine.on_commit = self.topics.mirror
+        if plan.topics or plan.listen:
+            warm_up(engine.settings)
+        if plan.export and plan.is_endless:
+            self.schedule = resources.enter_context(SnapshotSchedule(engine, plan.export))
+        # Torch and Numba hold a million objects for good; a collection need not visit them again.
+        gc.freeze()
+        verbs: dict[str, Callable[..., Any]] = {
+            "status": engine.report,
+            "export": lambda folder: str(export_copy(engine, Path(folder))),
+        }
+        resources.enter_context(control.answering(verbs))
+        return engine
+
+    def _learn_file(self, engine: "Streamer", name: str) -> int:
+        """Returns how many of its records had been read before."""
+        if self._life.signal:
+            return 0
+        with self._progress(f"Learning {name}") as show, self._open(engine, name) as source:
+            before = engine.ledger.records
+            for delivery in source:
+                engine.apply(delivery)
+                show(engine.ledger.records - before, source.unread)
+                if self.schedule:
+                    self.schedule.begin_if_due()
+                if not self._life.turn():
+                    break
+            return source.already_read
+
+    def _open(self, engine: "Streamer", name: str) -> FileSource | StreamSource:
+        if name == STDIN:
+            return StreamSource(sys.stdin.buffer, engine.times)
+        # Opening reads the whole file, which can take longer than a stop signal should wait.
+        if self.plan.topics or STDIN in self.plan.files:
+            engine.commit()  # otherwise a signal costs only what the same files give again
+        with self._life.preparing():
+            return FileSource(Path(name), engine.times, engine.ledger.positions)
+
+    def _follow(self, engine: "Streamer", topics: "KafkaSource") -> None:
+        from streamer.service.following import Follower
+
+        topics.start(engine.times, engine.ledger.positions)
+        # The last run may have been killed between a commit and its mirroring.
+        topics.mirror(engine.ledger.positions)
+        Follower(engine, topics, is_live=self.plan.is_endless).follow(self._life, self.schedule)
+
+    def _finish(self, engine: "Streamer") -> bool:
+        """Returns whether it exported the finished input."""
+        from streamer.snapshots.export import export
+
+        if not self._life.signal:
+            with self._progress("Rehearsing") as show:
+                for done, left in enumerate(engine.rehearsing()):
+                    show(done, done + left)
+                    if not self._life.turn():
+                        break
+        engine.commit()
+        if self.schedule:
+            self.schedule.finish_by(self._life.signalled_at + LAST_SNAPSHOT_SECONDS)
+        if self._life.signal or not self.plan.export:
+            return False
+        with self._life.preparing():
+            export(engine, self.plan.export)
+        return True
