@@ -18,6 +18,9 @@ class Ledger(msgspec.Struct):
     rejects: list[Reject] = []  # the latest, oldest first
     positions: dict[str, Any] = {}
 
+    def outcomes(self) -> dict[str, int]:
+        return {"learned": self.events, "filtered": self.filtered, "rejected": self.rejected}
+
     def enter(self, events: int, rejects: Sequence[Reject], filtered: int = 0) -> None:
         self.records += events + filtered + len(rejects)
         self.filtered += filtered

@@ -58,7 +58,7 @@ class Streamer:
             self._resources = resources.pop_all()
         self.ledger = header.ledger if header else Ledger()
         self.times = TimeBase(self.settings.time.unit, header.time_base if header else None)
-        self.timings, self.vitals = self._learner.timings, Vitals(self._learner)
+        self.timings, self.vitals = self._learner.timings, Vitals(self._learner, self.ledger)
         # Gets the source positions after each commit.
         self.on_commit: Callable[[Mapping[str, Any]], None] = lambda positions: None
         self.uncommitted_events = 0

@@ -5,13 +5,22 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamer.engine.learner import Learner
+from streamer.engine.ledger import Ledger
 from streamer.engine.ranking import RankSums
 from streamer.graph.metapaths import channel_ends
 
 
 class Vitals:
-    def __init__(self, learner: Learner) -> None:
-        self._learner = learner
+    """Counts start with the process. A state's own go back after a kill, which reads as a reset."""
+
+    def __init__(self, learner: Learner, ledger: Ledger) -> None:
+        self._learner, self._ledger = learner, ledger
+        self._outcomes_at_start = ledger.outcomes()
+        self._skipped_at_start = learner.model.skipped_steps
+
+    def outcomes(self) -> dict[str, int]:
+        now = self._ledger.outcomes()
+        return {outcome: now[outcome] - count for outcome, count in self._outcomes_at_start.items()}
 
     def nodes(self) -> int:
         return self._learner.nodes
@@ -24,7 +33,7 @@ class Vitals:
         return self._learner.model.loss
 
     def skipped_steps(self) -> int:
-        return self._learner.model.skipped_steps
+        return self._learner.model.skipped_steps - self._skipped_at_start
 
     def gpu_memory_bytes(self) -> int:
         return self._learner.model.device_memory_bytes()
@@ -33,7 +42,7 @@ class Vitals:
         return dict(self._learner.timings.seconds)
 
     def ranking(self) -> list[tuple[str, RankSums]]:
-        """By relation, in order of first appearance, since the process started."""
+        """By relation, in order of first appearance."""
         names = [" ".join(relation) for relation in list(self._learner.graph.schema.relations)]
         return list(zip(names, self._learner.ranking.by_relation(len(names)), strict=True))
 

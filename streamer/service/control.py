@@ -85,7 +85,7 @@ class ControlServer(socketserver.ThreadingUnixStreamServer):
             self.shutdown()
 
 
-def ask(folder: Path, verb: str, **arguments: Any) -> Any:
+def ask(folder: Path, verb: str, /, **arguments: Any) -> Any:
     """The answer of the process that holds the state in `folder`."""
     try:
         with socket.socket(socket.AF_UNIX) as connection, _address(folder) as address:

@@ -89,10 +89,10 @@ def _disk(state: Path) -> Iterator[Metric]:
 
 
 def _progress(engine: "Streamer") -> Iterator[Metric]:
-    ledger, vitals = engine.ledger, engine.vitals
-    outcomes = {"learned": ledger.events, "filtered": ledger.filtered, "rejected": ledger.rejected}
-    records = _summed(((outcome,), count) for outcome, count in outcomes.items())
-    yield _counter("records", "Records in the state's whole life.", records, ["outcome"])
+    vitals = engine.vitals
+    records = _summed(((outcome,), count) for outcome, count in vitals.outcomes().items())
+    yield _counter("records", "Records since the process started.", records, ["outcome"])
+    yield _gauge("events", "Events in the state.", engine.ledger.events)
     stages = _summed(((stage,), spent) for stage, spent in vitals.stage_seconds().items())
     yield _counter("stage_seconds", "Time spent; stages overlap.", stages, ["stage"])
     yield _gauge("nodes", "Nodes in the state.", vitals.nodes())

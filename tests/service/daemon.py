@@ -62,7 +62,7 @@ class Daemon:
         return sum(each.value for each in matching)
 
     def learned(self):
-        return self.metric("streamer_records_total", outcome="learned")
+        return self.metric("streamer_events")
 
     def wait_until_learned(self, count):
         eventually(lambda: self.learned() >= count)
