@@ -1,0 +1,42 @@
+"""Mends how kafka-python 3.0 unpacks a batch, where two things that brokers accept stop it.
+
+One is a header whose name is not UTF-8. The other is a transaction marker that compaction emptied.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from kafka.record import memory_records
+from kafka.record.default_records import DefaultRecord, DefaultRecordBatch
+from kafka.record.util import decode_varint
+
+
+class ValuesBatch(DefaultRecordBatch):  # type: ignore[misc]
+    """Steps over keys and headers, which nothing here reads. That is also faster."""
+
+    __slots__ = ()
+
+    def __iter__(self) -> Iterator[Any]:
+        super().__iter__()  # Decompresses.
+        data, start = bytes(self._buffer), self._pos
+        base_offset, base_time, kind = self.base_offset, self.first_timestamp, self.timestamp_type
+        for _ in range(self.records_count):
+            size, start = decode_varint(data, start)
+            time_delta, at = decode_varint(data, start + 1)  # After a byte of attributes.
+            offset_delta, at = decode_varint(data, at)
+            key_size, at = decode_varint(data, at)
+            value_size, at = decode_varint(data, at + key_size if key_size > 0 else at)
+            value = data[at : at + value_size] if value_size >= 0 else None
+            start += size
+            yield DefaultRecord(
+                size, base_offset + offset_delta, base_time + time_delta, kind, None, value, ()
+            )
+
+    def __next__(self) -> Any:
+        """The consumer calls this only for a marker, and is ready for None."""
+        return super().__next__() if self.records_count else None
+
+
+def install() -> None:
+    """Affects every consumer of this process, so only the reader's own process calls it."""
+    memory_records.DefaultRecordBatch = ValuesBatch
