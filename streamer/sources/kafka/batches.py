@@ -4,11 +4,28 @@ One is a header whose name is not UTF-8. The other is a transaction marker that 
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
+import msgspec
 from kafka.record import memory_records
-from kafka.record.default_records import DefaultRecord, DefaultRecordBatch
+from kafka.record.default_records import DefaultRecordBatch
 from kafka.record.util import decode_varint
+
+
+class _Value(msgspec.Struct, gc=False):
+    """What the consumer reads of a record, as attributes: its own properties cost a call each."""
+
+    size_in_bytes: int
+    offset: int
+    timestamp: int
+    value: bytes | None
+    key: ClassVar = None
+    headers: ClassVar = ()
+    checksum: ClassVar = None
+    timestamp_type: ClassVar = 0
+
+    def validate_crc(self) -> bool:
+        return True  # The checksum is the batch's.
 
 
 class ValuesBatch(DefaultRecordBatch):  # type: ignore[misc]
@@ -19,7 +36,7 @@ class ValuesBatch(DefaultRecordBatch):  # type: ignore[misc]
     def __iter__(self) -> Iterator[Any]:
         super().__iter__()  # Decompresses.
         data, start = bytes(self._buffer), self._pos
-        base_offset, base_time, kind = self.base_offset, self.first_timestamp, self.timestamp_type
+        base_offset, base_time = self.base_offset, self.first_timestamp
         for _ in range(self.records_count):
             size, start = decode_varint(data, start)
             time_delta, at = decode_varint(data, start + 1)  # After a byte of attributes.
@@ -28,9 +45,7 @@ class ValuesBatch(DefaultRecordBatch):  # type: ignore[misc]
             value_size, at = decode_varint(data, at + key_size if key_size > 0 else at)
             value = data[at : at + value_size] if value_size >= 0 else None
             start += size
-            yield DefaultRecord(
-                size, base_offset + offset_delta, base_time + time_delta, kind, None, value, ()
-            )
+            yield _Value(size, base_offset + offset_delta, base_time + time_delta, value)
 
     def __next__(self) -> Any:
         """The consumer calls this only for a marker, and is ready for None."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from kafka.errors import KafkaTimeoutError
 
-from streamer.sources.kafka.connection import STALL_SECONDS, Connection
+from streamer.sources.kafka.connection import POLL_SECONDS, STALL_SECONDS, Connection
 from streamer.sources.kafka.merge import LOOKAHEAD, next_messages
 from streamer.sources.kafka.messages import Decoder, Messages, no_messages, sizes
 from streamer.sources.kafka.positions import Partition, Position, named
@@ -54,13 +54,17 @@ class Buffer:
         """Whether all that is known to be readable has been taken."""
         return not (self._held.any() or self._is_unfinished().any())
 
-    def fill(self) -> bool:
-        """Polls once. Returns whether no partition is left that the merge must wait for."""
+    def fill(self, spare_seconds: float) -> bool:
+        """Polls once. Returns whether no partition is left that the merge must wait for.
+
+        Messages that could be taken now are kept waiting for at most `spare_seconds`.
+        """
         has_room = ~self._is_full() & (self._fetched < self._stops)
         awaited = has_room & self._is_unfinished()
         before, started = self._fetched.copy(), time.monotonic()
         wanted = {self._partitions[lane] for lane in has_room.nonzero()[0]}
-        polled = self._connection.poll(wanted, self._poll_messages)
+        seconds = spare_seconds if self._held.any() and not awaited.any() else POLL_SECONDS
+        polled = self._connection.poll(wanted, self._poll_messages, seconds)
         for partition, fetched in polled.items():
             self._hold(self._lanes[partition], fetched)
         if sum(map(len, polled.values())) < self._poll_messages:

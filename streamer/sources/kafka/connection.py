@@ -15,13 +15,14 @@ from streamer.sources.kafka.positions import Partition, named
 # that a partition with nothing to read can cost the others.
 FETCH_WAIT_SECONDS = 0.02
 STALL_SECONDS = 30
-_POLL_MS = 50
+POLL_SECONDS = 0.05
 _CONSUMER_OPTIONS = {
     "enable_auto_commit": False,
     "auto_offset_reset": "none",  # The other policies skip or replay in silence.
     "isolation_level": "read_committed",
     "allow_auto_create_topics": False,
     "metrics_enabled": False,
+    "retry_backoff_ms": 10,  # Also how long a poll sleeps when it has no fetch to wait for.
     "fetch_max_wait_ms": int(FETCH_WAIT_SECONDS * 1000),
     "fetch_min_bytes": 2**18,
     "fetch_max_bytes": 2**24,
@@ -91,20 +92,28 @@ class Connection:
 
     def position(self, partition: Partition) -> int:
         """The next offset to be polled, which has passed markers and aborted transactions."""
-        return int(self._consumer.position(partition, _POLL_MS))
+        return int(self._consumer.position(partition, POLL_SECONDS * 1000))
 
-    def poll(self, partitions: set[Partition], max_messages: int) -> dict[Partition, list[Any]]:
+    def poll(
+        self, partitions: set[Partition], max_messages: int, seconds: float = POLL_SECONDS
+    ) -> dict[Partition, list[Any]]:
         """The next ConsumerRecords of some of `partitions`. The others are paused."""
         paused = self._consumer.paused()
         self._consumer.resume(*(each for each in paused if each in partitions))
         self._consumer.pause(*set(self.partitions) - partitions - paused)
-        return dict(self._consumer.poll(_POLL_MS, max_messages))
+        polled = dict(self._consumer.poll(seconds * 1000, max_messages))
+        if 0 < (count := sum(map(len, polled.values()))) < max_messages:
+            # A poll that had to wait sends no next fetch. Sent now, it waits while we decode.
+            for partition, more in self._consumer.poll(0, max_messages - count).items():
+                polled.setdefault(partition, []).extend(more)
+        return polled
 
     def first_messages(self, spans: Mapping[Partition, range]) -> dict[Partition, Any]:
         """The first message within each span of offsets, where there is one."""
         for partition, span in spans.items():
             self.seek(partition, span.start)
-        found, waiting = {}, {each for each in self.partitions if each in spans}
+        found: dict[Partition, Any] = {}
+        waiting = {each for each in self.partitions if each in spans}
         deadline = time.monotonic() + STALL_SECONDS
         while waiting:
             if time.monotonic() > deadline:

@@ -65,7 +65,7 @@ def no_messages() -> Messages:
 
 
 def fingerprints(fetched: Sequence[Any]) -> list[int]:
-    """Of each ConsumerRecord's value and broker timestamp; 53 bits, which any JSON reader keeps."""
+    """Of each ConsumerRecord's value and timestamp; 53 bits, which any JSON reader keeps."""
     return [xxh3_64_intdigest(each.value or b"", each.timestamp) >> 11 for each in fetched]
 
 

@@ -96,7 +96,8 @@ class Reader:
         while not (self._until_caught_up and buffer.is_empty):
             if time.monotonic() >= self._survey_due:
                 self._survey(connection)
-            if not buffer.fill() or time.monotonic() < delivery_due:
+            spare_seconds = max(0, delivery_due - time.monotonic())
+            if not buffer.fill(spare_seconds) or time.monotonic() < delivery_due:
                 continue
             taken_at = time.monotonic()
             messages, moved = buffer.take()
