@@ -8,11 +8,12 @@ import subprocess
 import tempfile
 import time
 import uuid
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import pytest
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
+from kafka.errors import RetriableError
 
 SCRIPT = Path(__file__).parents[1] / "deploy" / "local-kafka" / "broker"
 USER, PASSWORD = "reader", "correct-horse-battery"
@@ -52,8 +53,7 @@ class Broker:
         self.address, self._controller_address, self.sasl_address, self.mutual_tls_address = (
             f"127.0.0.1:{port}" for port in self._ports
         )
-        # Test events may be dated long ago, and must not expire for that.
-        self._properties = {"log.retention.ms": -1}
+        self._properties = {"log.cleaner.backoff.ms": 500}
         self._properties |= (self._secure_properties() if secure else {}) | (properties or {})
         self._process = None
 
@@ -129,7 +129,9 @@ class Broker:
             admin.delete_records({TopicPartition(topic, partition): before})
 
     def group_offsets(self, group):
-        with self.admin() as admin:
+        """By topic and partition; empty while the broker is still setting up groups."""
+        offsets = {}
+        with self.admin() as admin, suppress(RetriableError):
             offsets = admin.list_group_offsets(group)[group]
         return {tuple(partition): each.offset for partition, each in offsets.items()}
 

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from typing import Any
 
 from kafka import KafkaAdminClient, OffsetAndMetadata, TopicPartition, errors
@@ -14,7 +13,7 @@ from streamer.sources.kafka.positions import Partition, Position
 logger = logging.getLogger(__name__)
 
 # A group's first commit has to wait for the broker to set up its coordinator.
-_ATTEMPTS_BEFORE_WARNING = 10
+_ATTEMPTS_BEFORE_WARNING = 25
 _RETRY_SECONDS = 0.1
 _RETRY_SECONDS_AFTER_WARNING = 10
 
@@ -81,4 +80,5 @@ class Mirror:
                 error,
             )
         has_warned = failures >= _ATTEMPTS_BEFORE_WARNING
-        time.sleep(_RETRY_SECONDS_AFTER_WARNING if has_warned else _RETRY_SECONDS)
+        with self._changed:  # New positions end the pause.
+            self._changed.wait(_RETRY_SECONDS_AFTER_WARNING if has_warned else _RETRY_SECONDS)

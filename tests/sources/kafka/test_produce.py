@@ -1,0 +1,79 @@
+import socket
+
+import pytest
+
+from streamer.config import KafkaSettings
+from streamer.errors import InputError
+from streamer.events import EventBatch
+from streamer.sources.files import FileSource
+from streamer.sources.kafka.address import parse_topics
+from streamer.sources.kafka.produce import produce
+from streamer.sources.times import TimeBase
+from tests.sources.kafka.helpers import read_all
+
+
+@pytest.fixture
+def file(tmp_path):
+    path = tmp_path / "events.csv"
+    rows = "".join(f"{time},u{time % 10},i{time}\n" for time in range(3000))
+    path.write_text(f"timestamp,src,dst\n{rows}never,u,i\n")
+    return path
+
+
+def send(path, url, **options):
+    return produce(path, parse_topics([url]), KafkaSettings(), **options)
+
+
+@pytest.mark.parametrize(
+    "stamps",
+    [
+        ("-3", "1700000000.000001", "1700000000.25"),
+        ("1700000000000", "1700000000000.001", "1700000000002"),
+        ("1700000000000000001", "1700000000000000002", "1700000000000000003"),
+        ("0001-01-02", "2024-01-31T12:00:00.000001+01:00", "2024-02-01 00:00:00"),
+    ],
+)
+def test_events_mean_what_they_did_in_the_file(broker, tmp_path, stamps):
+    path = tmp_path / "events.csv"
+    rests = ["user,042,buys,item,42,0.1", ",é,,,1e3,", "user,null,buys,item,1.0,2"]
+    rows = "".join(f"{stamp},{rest}\n" for stamp, rest in zip(stamps, rests, strict=True))
+    path.write_text(f"timestamp,src_type,src,relation,dst_type,dst,weight\n{rows}", "utf-8")
+    url = broker.url(broker.create_topic())
+    assert send(path, url) == (3, 0)
+
+    run, times = read_all(url), TimeBase()
+    with FileSource(path, times, {}) as source:
+        expected = vars(EventBatch.joined([delivery.events for delivery in source]))
+    assert run.times.to_json() == times.to_json()
+    for name in expected.keys() - {"place"}:
+        assert run.column(name) == expected[name].tolist()
+
+
+def test_a_paced_send_spreads_over_partitions_and_counts_its_records(broker, file):
+    topic, progress = broker.create_topic(partitions=3), []
+    options = {"rate": 20_000, "report_progress": lambda *counts: progress.append(counts)}
+    assert send(file, broker.url(topic), **options) == (3000, 1)
+    assert progress[-1] == (3001, 3001)
+    run = read_all(broker.url(topic))
+    assert run.column("dst") == [f"i{time}" for time in range(3000)]
+    # Each source has 300 events, and keeps to one partition.
+    assert all(run.offset(topic, partition) in range(300, 3000, 300) for partition in range(3))
+
+
+def test_a_topic_that_the_broker_will_not_create_is_named(broker, file):
+    with pytest.raises(InputError, match="there is no topic absent"):
+        send(file, broker.url("absent"))
+
+
+def test_a_failed_send_fails_the_whole(broker, file):
+    topic = broker.create_topic(configs={"max.message.bytes": "70"})
+    with pytest.raises(InputError, match="sending failed after 0 events"):
+        send(file, broker.url(topic))
+
+
+def test_an_unreachable_broker_is_named(file):
+    with socket.socket() as unlistening:
+        unlistening.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unlistening.getsockname()[1]}"
+        with pytest.raises(InputError, match=f"{address}.*check that the broker runs"):
+            send(file, f"kafka://{address}/t")
