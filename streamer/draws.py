@@ -5,7 +5,7 @@ import numpy as np
 from streamer.kernels import inlined
 
 # Purposes.
-NEGATIVE, WALK, REHEARSAL_WALK, REHEARSAL_NEGATIVE, NEIGHBOURHOOD, FIRST_VECTOR = range(6)
+NEGATIVE, WALK, REHEARSAL_WALK, REHEARSAL_NEGATIVE, NEIGHBOURHOOD, FIRST_VECTOR, SAMPLE = range(7)
 
 
 @inlined

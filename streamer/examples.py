@@ -46,6 +46,7 @@ class Examples(NamedTuple, Generic[Block]):
 
     relation: Block  # [B]
     weight: Block  # [B]
+    vectors_only: Block  # [B] the event trains no shared weights, and has no features
     source: Block  # [B] slot
     source_features: Block  # [B, SOURCE_FEATURES]
     history: Block  # [B, HISTORY_LENGTH] slots
@@ -87,6 +88,7 @@ def blank_examples(events: int, candidates: int) -> Examples[Array]:
     return Examples(
         relation=whole(),
         weight=real(),
+        vectors_only=np.zeros(events, np.bool_),
         source=whole(),
         source_features=real(SOURCE_FEATURES),
         history=whole(HISTORY_LENGTH),
@@ -103,3 +105,9 @@ def blank_examples(events: int, candidates: int) -> Examples[Array]:
 def rows_of(examples: Examples[Array], start: int, stop: int) -> Examples[Array]:
     """A view of some of the events."""
     return Examples(*[block[start:stop] for block in examples])
+
+
+def with_features(examples: Examples[Array]) -> Examples[Array] | None:
+    """The events that train the shared weights, if there are any."""
+    rows = np.flatnonzero(~examples.vectors_only)
+    return Examples(*[block.take(rows, 0) for block in examples]) if len(rows) else None

@@ -22,6 +22,7 @@ Array = NDArray[Any]
 Record = Any
 
 CACHE_LINE_BYTES = 64
+HUGE_ARRAY_BYTES = 2**29
 
 
 @cache
@@ -101,11 +102,17 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
+def grown_length(needed: int, length: int, row_bytes: int) -> int:
+    """Zeros cost nothing until written, and copies are slow: all but huge arrays grow fourfold."""
+    return max(needed, length * (4 if length * row_bytes < HUGE_ARRAY_BYTES else 2))
+
+
 def with_room(array: Array, rows: int) -> Array:
     """`array` if it has `rows` rows; otherwise a copy, zero-padded to at least twice the length."""
     if rows <= len(array):
         return array
-    grown = aligned_zeros((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
+    length = grown_length(rows, len(array), array.strides[0])
+    grown = aligned_zeros((length, *array.shape[1:]), array.dtype)
     # As bytes, because NumPy copies structured arrays field by field.
     grown[: len(array)].view(np.uint8)[...] = array.view(np.uint8)
     return grown

@@ -125,7 +125,13 @@ class Learner:
             rows = self.batch.extend(events.time[start:stop])
             others = None if rivals is None else rivals[start * each : stop * each]
             with self.timings.of("graph"):
-                probes = self.graph.learn(events[start:stop], relation[start:stop], rows, others)
+                probes = self.graph.learn(
+                    events[start:stop],
+                    relation[start:stop],
+                    rows,
+                    others,
+                    self.batch.features_one_in,
+                )
             if rivals is not None:
                 self._admit_new_nodes()
                 scored.append(self.trainer.submit(self.model.score, probes))
@@ -136,9 +142,8 @@ class Learner:
         self.trainer.submit(self.timings.of(stage)(step), *arguments)
 
     def _train(self, examples: Examples[Array]) -> None:
-        log_intensity = self.model.learn(examples)
-        if log_intensity is not None:
-            self.ranking.add(examples, log_intensity)
+        if outcome := self.model.learn(examples):
+            self.ranking.add(*outcome)
 
     def _admit_new_nodes(self) -> None:
         first, self.slots_with_rows = self.slots_with_rows, self.graph.ids.used

@@ -1,4 +1,4 @@
-"""How well each training event's target was ranked, before the model had learned the event."""
+"""How well training events' targets were ranked, before the model had learned those events."""
 
 from typing import NamedTuple
 

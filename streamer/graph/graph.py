@@ -20,13 +20,13 @@ from streamer.examples import (
     blank_examples,
 )
 from streamer.graph import counters, layout, sampling, stage
-from streamer.graph.arena import HEADROOM_WORDS, LINE_WORDS, SIZE_CLASSES
+from streamer.graph.arena import HEADROOM_WORDS, LINE_WORDS, SIZE_CLASSES, WORD_BYTES
 from streamer.graph.ids import IdTable, texts_of
 from streamer.graph.instances import WALKS_PER_EVENT
 from streamer.graph.layout import Events, GraphArrays, arena_over, index_position, slot_of
 from streamer.graph.metapaths import channel_ends
 from streamer.graph.schema import UNKNOWN, Relation, Schema, relations_in
-from streamer.kernels import Array, Record, aligned_zeros, kernel, with_room
+from streamer.kernels import Array, Record, aligned_zeros, grown_length, kernel, with_room
 
 _NO_PROBES = blank_examples(0, 0)
 
@@ -99,11 +99,13 @@ class Graph:
         relation: Array,
         examples: Examples[Array],
         rivals: pa.Array | None = None,
+        features_one_in: int = 1,
     ) -> Examples[Array]:
         """Fill one blank row of `examples` for each event, then add the event.
 
         `rivals` names equally many other targets for each event. With it, the result holds examples
-        for the true target and those, read at the same moment.
+        for the true target and those, read at the same moment. In `examples`, only a random one
+        in `features_one_in` gets features.
         """
         signature = self.arrays.relations[relation]
         src_type, dst_type = signature["src_type"].copy(), signature["dst_type"].copy()
@@ -125,7 +127,9 @@ class Graph:
         done, fresh = 0, np.zeros(WALKS_PER_EVENT, layout.INSTANCE)
         while done < len(events):
             self.reserve(HEADROOM_WORDS)
-            done = stage.learn_events(self.arrays, columns, done, fresh, examples, probes)
+            done = stage.learn_events(
+                self.arrays, columns, done, fresh, examples, probes, features_one_in
+            )
         return probes
 
     def read(self, events: EventBatch) -> Examples[Array]:
@@ -187,7 +191,8 @@ class Graph:
         arena = self.arrays.arena
         used = int(arena.free[0])
         if used + words > len(arena.words):
-            grown = aligned_zeros((2 * (used + words) // LINE_WORDS * LINE_WORDS,), np.int64)
+            length = grown_length(used + words, len(arena.words), WORD_BYTES)
+            grown = aligned_zeros((length + -length % LINE_WORDS,), np.int64)
             grown[:used] = arena.words[:used]
             self.arrays = self.arrays._replace(arena=arena_over(grown, arena.free))
 

@@ -1,7 +1,7 @@
 """The graph stage: read an event's example from what came before it, then add the event."""
 
 from streamer.config import MAX_HOPS
-from streamer.draws import NEGATIVE, below, draw, scramble
+from streamer.draws import NEGATIVE, SAMPLE, below, draw, scramble
 from streamer.examples import BLANK, IS_SOURCE, POOL_SIZE, RECEIVED, SENT, WALK_HITS, Examples
 from streamer.graph.arena import HEADROOM_WORDS, held
 from streamer.graph.counters import count_event, observe_gap, read_counter
@@ -29,8 +29,6 @@ def draw_negatives(graph: GraphArrays, relation: int, candidates: Array) -> None
             number = graph.arena.words[targets.start + below(bits, held(targets, MAX_TARGETS))]
             slot = slot_of(graph.slot_index, number)
         candidates[column] = BLANK if slot == candidates[0] else slot
-        prefetch(graph.nodes, slot, 0)
-        prefetch(graph.nodes, slot, 1)
 
 
 @inlined
@@ -72,11 +70,17 @@ def read_example(
     examples.relation[row] = relation
     examples.weight[row] = events.weight[event]
     examples.source[row] = events.source[event]
-    _read_activity(source, time, graph.stream[0], examples.source_features[row])
+    has_features = not examples.vectors_only[row]
+    if has_features:
+        for slot in examples.candidates[row]:
+            prefetch(graph.nodes, slot, 0)
+            prefetch(graph.nodes, slot, 1)
     read_history(graph, source, time, examples, row)
     found = walk_fresh(graph, source, relation, time, fresh)
     read_instances(graph, source, time, fresh, found, examples, row)
-    _read_candidates(graph, time, examples, row)
+    if has_features:
+        _read_activity(source, time, graph.stream[0], examples.source_features[row])
+        _read_candidates(graph, time, examples, row)
     return found
 
 
@@ -134,6 +138,7 @@ def learn_events(
     fresh: Array,
     examples: Examples[Array],
     probes: Examples[Array],
+    features_one_in: int,
 ) -> int:
     """Read and add events from `start`, until the arena runs short. Returns the next event.
 
@@ -146,6 +151,8 @@ def learn_events(
         _prefetch_ahead(graph, events.target, event)
         if len(probes.source):
             read_example(graph, events, event, fresh, probes, event)
+        lot = draw(graph.stream[0].seed, graph.stream[0].events, SAMPLE)
+        examples.vectors_only[event] = below(lot, features_one_in) != 0
         examples.candidates[event, 0] = events.target[event]
         draw_negatives(graph, events.relation[event], examples.candidates[event])
         found = read_example(graph, events, event, fresh, examples, event)

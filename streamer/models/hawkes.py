@@ -66,11 +66,11 @@ def _look_up(table: Tensor, relation: Tensor, columns: Tensor) -> Tensor:
     return table.flatten().gather(0, flat.flatten().long()).view(columns.shape)
 
 
-def _decayed_sum(
-    targets: RowTable, slots: Tensor, age: Tensor, decay: Tensor, logit: Tensor
+def _decayed_weights(
+    slots: Tensor, age: Tensor, decay: Tensor, logit: Tensor, gain: Tensor
 ) -> Tensor:
-    mass = torch.exp(logit - decay * torch.log(1 + age)) * (slots != BLANK)
-    return targets.weighted_sums(slots, mass / (mass.sum(1, keepdim=True) + LEAST_MASS))
+    mass = torch.addcmul(logit, decay, (1 + age).log_(), value=-1).exp_() * (slots != BLANK)
+    return mass * (gain / (mass.sum(1, keepdim=True) + LEAST_MASS))
 
 
 def query_parts(
@@ -78,20 +78,26 @@ def query_parts(
 ) -> list[Tensor]:
     """The three terms of q, each [B, dim]."""
     relation = examples.relation
-    decay = torch.sigmoid(weights["decay"] - 1).index_select(0, relation)
+    per_relation = [1 + weights["part_gain"], torch.sigmoid(weights["decay"] - 1)]
+    own_gain, history_gain, instance_gain, history_decay, instance_decay = (
+        torch.cat(per_relation, 1).index_select(0, relation)[:, :, None].unbind(1)
+    )
     kind = _look_up(weights["kind"].log_softmax(1), relation, examples.history_kind)
-    history = _decayed_sum(targets, examples.history, examples.history_age, decay[:, :1], kind)
     path = _look_up(weights["path"].log_softmax(1), relation, examples.instance_path)
     hop = weights["hop"].log_softmax(1).index_select(0, relation)
-    instances = _decayed_sum(
-        targets,
-        examples.instances.flatten(1),
-        examples.instance_age.flatten(1),
-        decay[:, 1:],
-        (path[:, :, None] + hop[:, None]).flatten(1),
-    )
-    gains = (1 + weights["part_gain"]).index_select(0, relation)[:, :, None].unbind(1)
-    return [gain * part for gain, part in zip(gains, (own, history, instances), strict=True)]
+    history, hops = examples.history, examples.instances.flatten(1)
+    by_entry = _decayed_weights(history, examples.history_age, history_decay, kind, history_gain)
+    logit, age = (path[:, :, None] + hop[:, None]).flatten(1), examples.instance_age.flatten(1)
+    by_hop = _decayed_weights(hops, age, instance_decay, logit, instance_gain)
+    return [
+        own_gain * own,
+        targets.weighted_sums(history, by_entry),
+        targets.weighted_sums(hops, by_hop),
+    ]
+
+
+def query_of(parts: list[Tensor]) -> Tensor:
+    return (parts[0] + parts[1]).add_(parts[2])
 
 
 def intensity(
@@ -99,7 +105,7 @@ def intensity(
 ) -> Intensity:
     """`own` [B, dim] is u of each source, and `targets` holds v."""
     parts = query_parts(weights, examples, own, targets)
-    query = parts[0] + parts[1] + parts[2]
+    query = query_of(parts)
     vector_term = targets.dots(examples.candidates, query)
     # f sees the vectors but does not train them: it would lean on excitation and starve them.
     with torch.no_grad():
@@ -122,4 +128,8 @@ def losses(scores: Intensity) -> tuple[Tensor, Tensor]:
     """Per event, with candidate 0 true: a logistic loss for f, and a softmax for the vectors."""
     log_intensity = scores.log_intensity
     logistic = softplus(-log_intensity[:, 0]) + softplus(log_intensity[:, 1:]).sum(1)
-    return logistic, -scores.vector_term.log_softmax(1)[:, 0]
+    return logistic, vector_loss(scores.vector_term)
+
+
+def vector_loss(vector_term: Tensor) -> Tensor:
+    return -vector_term.log_softmax(1)[:, 0]

@@ -11,7 +11,7 @@ from torch.nn.functional import softplus
 
 from streamer.config import Settings
 from streamer.errors import DivergedError, SettingsError
-from streamer.examples import BLANK, Examples, Neighbourhoods, Walks
+from streamer.examples import BLANK, Examples, Neighbourhoods, Walks, with_features
 from streamer.kernels import Array
 from streamer.models import hawkes
 from streamer.models.cpu_rows import unit_vectors
@@ -74,28 +74,28 @@ class Model:
         weights, own = self.weights.named(self.weights.values), self.sources.gather(examples.source)
         return hawkes.intensity(weights, examples, own, self.targets).log_intensity.cpu().numpy()
 
-    def learn(self, arrays: Examples[Array]) -> Array | None:
-        """One step on a batch. Returns the log-intensities from before it, unless it is skipped."""
+    def learn(self, arrays: Examples[Array]) -> tuple[Examples[Array], Array] | None:
+        """One step on a batch: the vectors from every event, the weights from those with features.
+
+        Returns the latter, with their log-intensities from before the step, if there was one.
+        """
         self.weights.reserve(int(arrays.relation.max()) + 1)
-        examples = self._tensors(arrays)
-        values = self.weights.values.detach().requires_grad_()
-        own = self.sources.gather(examples.source).requires_grad_()
-        scores = hawkes.intensity(self.weights.named(values), examples, own, self.targets)
-        logistic, softmax = hawkes.losses(scores)
-        share = examples.weight / examples.weight.mean()
-        # Summed, so that a row's gradient does not depend on the size of its batch.
-        loss = (logistic + softmax) @ share
-        by_weight, by_own, by_term = torch.autograd.grad(loss, [values, own, scores.vector_term])
-        query = scores.query.detach()
-        if not self._is_sound("learn", [loss, by_weight, by_own, by_term, query]):
+        by_source, by_target = self._row_gradients(self._tensors(arrays))
+        checked = [by_source.directions, by_target.coefficients, by_target.directions]
+        if sample := with_features(arrays):
+            loss, by_weight, log_intensity = self._weight_gradient(self._tensors(sample))
+            checked += [loss, by_weight]
+        if not self._is_sound("learn", checked):
             return None
         rates = self.settings.model
-        self.weights.descend(by_weight / len(share), rates.weight_rate)
-        self.sources.descend(dense_gradient(examples.source, by_own), rates.row_rate)
-        self.targets.descend(RowGradient(examples.candidates, by_term, query), rates.row_rate)
+        self.sources.descend(by_source, rates.row_rate)
+        self.targets.descend(by_target, rates.row_rate)
         self.steps += 1
-        self.loss += (loss.item() / len(share) - self.loss) / min(self.steps, LOSS_MEMORY_STEPS)
-        return scores.log_intensity.detach().cpu().numpy()
+        if not sample:
+            return None
+        self.weights.descend(by_weight, rates.weight_rate)
+        self.loss += (loss.item() - self.loss) / min(self.steps, LOSS_MEMORY_STEPS)
+        return sample, log_intensity.cpu().numpy()
 
     def rehearse(self, arrays: Walks[Array]) -> None:
         """One step on walks: a softmax of ⟨u_start, v_hop⟩ against each group's negatives."""
@@ -142,6 +142,26 @@ class Model:
         self.encoder.centre.copy_(torch.from_numpy(small["centre"]))
         self.steps, self.skipped_steps = small["progress"].tolist()
         self.loss = float(small["loss"])
+
+    def _row_gradients(self, examples: Examples[Tensor]) -> tuple[RowGradient, RowGradient]:
+        own = self.sources.gather(examples.source).requires_grad_()
+        weights = self.weights.named(self.weights.values)
+        query = hawkes.query_of(hawkes.query_parts(weights, examples, own, self.targets))
+        term = self.targets.dots(examples.candidates, query)
+        # Summed, so that a row's gradient does not depend on the size of its batch.
+        loss = hawkes.vector_loss(term) @ (examples.weight / examples.weight.mean())
+        by_own, by_term = torch.autograd.grad(loss, [own, term])
+        by_target = RowGradient(examples.candidates, by_term, query.detach())
+        return dense_gradient(examples.source, by_own), by_target
+
+    def _weight_gradient(self, examples: Examples[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        """The mean loss, its gradient, and the log-intensities."""
+        values = self.weights.values.detach().requires_grad_()
+        own = self.sources.gather(examples.source)
+        scores = hawkes.intensity(self.weights.named(values), examples, own, self.targets)
+        logistic, softmax = hawkes.losses(scores)
+        loss = (logistic + softmax) @ (examples.weight / examples.weight.sum())
+        return loss, torch.autograd.grad(loss, values)[0], scores.log_intensity.detach()
 
     def _tensors(self, arrays: tuple[Array, ...]) -> Any:
         return type(arrays)(*(torch.from_numpy(array).to(self.device) for array in arrays))

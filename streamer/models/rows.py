@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from streamer.examples import BLANK
-from streamer.kernels import Array, aligned_zeros
+from streamer.kernels import Array, aligned_zeros, grown_length
 from streamer.models import cpu_rows
 from streamer.packed import PackedRows, runs_by_key
 
@@ -49,7 +49,7 @@ class RowTable:
     def reserve(self, slots: int) -> None:
         if slots <= len(self.values):
             return
-        length = max(slots, 2 * len(self.values))
+        length = self._grown_length(slots)
         values = self._zeros((length, self.values.shape[1]), np.float32)
         energy, changed = self._zeros((length,), np.float32), self._zeros((length,), np.bool_)
         for old, new in (self.values, values), (self.energy, energy), (self.changed, changed):
@@ -118,6 +118,9 @@ class RowTable:
     def plain_sums(self, slots: Tensor, weights: Tensor) -> Tensor:
         return embedding_bag(slots, self.values, per_sample_weights=weights, mode="sum")
 
+    def _grown_length(self, slots: int) -> int:
+        return max(slots, 2 * len(self.values))
+
     def _zeros(self, shape: tuple[int, ...], dtype: type[np.generic]) -> Tensor:
         return torch.from_numpy(np.zeros(0, dtype)).new_zeros(shape, device=self.device)
 
@@ -145,6 +148,9 @@ class CpuRowTable(RowTable):
         out = self.values.new_empty(len(slots), self.values.shape[1])
         cpu_rows.weighted_sums(self.values.numpy(), _array(slots), _array(weights), out.numpy())
         return out
+
+    def _grown_length(self, slots: int) -> int:
+        return grown_length(slots, len(self.values), self.values[0].nbytes)
 
     def _zeros(self, shape: tuple[int, ...], dtype: type[np.generic]) -> Tensor:
         # NumPy asks for huge pages, and leaves those never written out of memory.

@@ -114,7 +114,7 @@ def _model(engine: "Streamer") -> Iterator[Metric]:
     named = [(name, sums) for name, (_, sums) in zip(names, ranking, strict=True)]
     yield _counter(
         "ranked_events",
-        "Events ranked among their negatives before they were learned.",
+        "A sample of events, ranked among their negatives before they were learned.",
         _summed(((name,), sums.events) for name, sums in named),
         ["relation"],
     )
