@@ -18,14 +18,13 @@ import msgspec
 import numpy as np
 from kafka import KafkaProducer
 from numpy.typing import NDArray
-from streamer.sources.kafka.address import parse_topics
 
-from benchmarks.machine import GB, describe_machine, measure
-from benchmarks.speed import STREAMER, WARM_UP_EVENTS, check_counts, learn, show
-from benchmarks.speed_stream import speed_stream
-from streamer.generate import write_events
+from benchmarks.machine import GB, describe_machine
+from benchmarks.speed import WARM_UP_EVENTS, check_counts, learn, show
+from benchmarks.speed_stream import SpeedStream, speed_stream
 from streamer.service.lifecycle import Lifecycle
 from streamer.service.runner import Plan, Run
+from streamer.sources.kafka.address import parse_topics
 from tests.broker import Broker
 from tests.service.daemon import Daemon
 
@@ -49,13 +48,9 @@ def main(events: int, seed: int) -> None:
     learn(speed_stream(WARM_UP_EVENTS, seed))
     with tempfile.TemporaryDirectory() as name, Broker(Path(name, "broker")) as broker:
         folder, topic = Path(name), broker.create_topic(partitions=PARTITIONS)
-        write_events(stream.batches(), folder / "events.parquet")
-        usage = measure([*STREAMER, "produce", folder / "events.parquet", broker.url(topic)])
-        show("produce", f"{events / usage.wall_seconds:,.0f} events/s, one a message")
-
-        seconds = drain(broker.url(topic), folder, events)
+        fill(broker, topic, stream)
+        drain(broker.url(topic), folder, events)
         check_counts(folder / "state", stream)
-        show("backlog", f"{events / seconds:,.0f} events/s with defaults, from start to exit")
 
         plan = Plan(
             state=folder / "state",
@@ -71,17 +66,33 @@ def main(events: int, seed: int) -> None:
     show("snapshot", f"worst delay {at_snapshot.max():.0f} ms while one is taken and written")
 
 
-def drain(url: str, folder: Path, events: int) -> float:
-    """Seconds from the daemon's start until it has learned every event, committed and exited."""
+def fill(broker: Broker, topic: str, stream: SpeedStream) -> None:
+    """One event a message, partitioned by user."""
+    with broker.producer() as producer:
+        for batch in stream.batches():
+            for row in batch.to_pylist():
+                producer.send(
+                    topic, msgspec.json.encode(row), partition=int(row["src"]) % PARTITIONS
+                )
+            producer.flush()
+
+
+def drain(url: str, folder: Path, events: int) -> None:
     started = time.perf_counter()
     with Daemon(folder, url) as daemon:
+        daemon.wait_until_ready()
+        ready = time.perf_counter()
         while daemon.learned() < events:
             time.sleep(0.25)
         memory, stopping = daemon.metric("process_resident_memory_bytes"), time.perf_counter()
         code = daemon.stop()
     ended = time.perf_counter()
+    show("backlog", f"{events / (ended - ready):,.0f} events/s from ready to committed and exited")
+    show(
+        "start",
+        f"ready in {ready - started:.1f} s; {events / (ended - started):,.0f} events/s with that",
+    )
     show("stop", f"{ended - stopping:.1f} s from SIGTERM to exit {code}, at {memory / GB:.2f} GB")
-    return ended - started
 
 
 def marker(number: int | str) -> dict[str, str]:

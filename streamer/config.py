@@ -3,6 +3,7 @@
 import difflib
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -166,6 +167,8 @@ def _checked(key: str, value: Any) -> Any:
         nearest = (by_last_name or difflib.get_close_matches(key, KEYS, n=1, cutoff=0))[0]
         raise SettingsError(f"there is no setting {key!r}; the nearest is {nearest!r}")
     kind = KEYS[key].__origin__
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        value = int(value)  # such as NumPy's
     try:
         if isinstance(value, str) and getattr(kind, "__origin__", None) is tuple:
             value = msgspec.json.decode(value)

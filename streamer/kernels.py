@@ -36,13 +36,19 @@ def _cache_folder() -> str | None:
         source = path.read_bytes()
         if b"streamer.kernels" in source:
             digest.update(source)
-    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("streamer")
-    folder = Path(root, digest.hexdigest()[:16])
     try:
+        root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("streamer")
+        folder = Path(root, digest.hexdigest()[:16])
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
+    except (OSError, RuntimeError):  # the latter for a user with no home
         return None
     return str(folder) if os.access(folder, os.W_OK) else None
+
+
+def is_first_start() -> bool:
+    """Whether kernels have yet to be compiled."""
+    folder = _cache_folder()
+    return folder is None or not any(Path(folder).rglob("*.nbi"))
 
 
 def _compile(function: Function, **options: Any) -> Function:

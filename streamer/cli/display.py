@@ -45,6 +45,7 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None]]:
         redirect_stdout=False,
         refresh_per_second=4,
     ) as bars:
+        bars.console.show_cursor()  # a signal can end the process with no chance to restore it
         task = bars.add_task(printable(label), total=None)
         yield lambda done, total: bars.update(task, completed=done, total=total)
 

@@ -24,7 +24,7 @@ def evaluate(file: Path, frozen: bool, as_json: bool, config: dict[str, Any]) ->
     """Measure how well the last 15% of FILE's events are predicted. Stores nothing."""
     from streamer.evaluation import links
 
-    with progress_bar(f"Evaluating {file}") as show:
+    with progress_bar(f"Evaluating {file.name}") as show:
         result = links.evaluate(file, config, frozen=frozen, report_progress=show)
     if as_json:
         print_json(result)

@@ -20,7 +20,7 @@ def produce(file: Path, topic: str, rate: float | None, config: dict[str, Any]) 
     """Send FILE's events to TOPIC, given as kafka://HOST:PORT/TOPIC, in order of time."""
     from streamer.sources.kafka.produce import produce as send
 
-    with progress_bar(f"Sending {file}") as show:
+    with progress_bar(f"Sending {file.name}") as show:
         sent, rejected = send(file, parse_topics([topic]), resolve(config).kafka, rate, show)
     click.echo(f"Sent {sent:,} events.")
     if rejected:

@@ -81,13 +81,18 @@ def _split(sources: tuple[str, ...]) -> tuple[list[str], list[str]]:
     return files, list(sources[len(files) :])
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def _print_summary(plan: "Plan", summary: "Summary", seconds: float) -> None:
     status = summary.status
-    click.echo(f"Learned {summary.learned:,} events in {seconds:.1f} s.")
+    click.echo(f"Learned {_counted(summary.learned, 'event')} in {seconds:.1f} s.")
     if summary.already_read:
-        click.echo(f"Skipped {summary.already_read:,} records that were read before.")
+        click.echo(f"Skipped {_counted(summary.already_read, 'record')} read before.")
     if summary.rejected:
-        click.echo(f"Rejected {summary.rejected:,} records; `streamer status` says why.")
-    click.echo(f"State: {plan.state} ({status['events']:,} events, {status['nodes']:,} nodes)")
+        click.echo(f"Rejected {_counted(summary.rejected, 'record')}; `streamer status` says why.")
+    held = f"{_counted(status['events'], 'event')}, {_counted(status['nodes'], 'node')}"
+    click.echo(f"State: {plan.state} ({held})")
     if plan.export and summary.exported:
         click.echo(f"Export: {plan.export / 'latest' / 'embeddings.parquet'}")

@@ -1,6 +1,7 @@
 """`streamer status` and `streamer export`: what a state holds."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ import click
 
 from streamer.cli.display import print_json, print_table
 from streamer.cli.options import FOLDER, json_option, state_option
+from streamer.errors import StateError
 from streamer.service.logs import printable
 
 if TYPE_CHECKING:
@@ -38,6 +40,10 @@ def export(state: Path, out: Path) -> None:
     def write(opened: "OpenState") -> None:
         from streamer.snapshots.folder import check_writable
 
+        if opened.header is None:
+            raise StateError(
+                f"{state}: the state has learned nothing yet, so there is nothing to export"
+            )
         check_writable(out)
 
         from streamer.engine.streamer import Streamer
@@ -54,18 +60,14 @@ def _open_or_ask(
     state: Path, work: Callable[["OpenState"], Any], verb: str, **arguments: Any
 ) -> Any:
     """Do `work` on the state or, if a run holds it, have that run do `verb`."""
-    from streamer.engine.opening import open_state
     from streamer.service.control import NobodyListensError, ask
-    from streamer.store import StateInUseError
 
-    try:
-        opened = open_state(state, {}, create=False)
-    except StateInUseError as in_use:
-        try:
-            return ask(state, verb, **arguments)
-        except NobodyListensError:
-            raise in_use from None
-    with opened:
+    with suppress(NobodyListensError):
+        return ask(state, verb, **arguments)
+
+    from streamer.engine.opening import open_state
+
+    with open_state(state, {}, create=False) as opened:
         return work(opened)
 
 

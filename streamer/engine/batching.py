@@ -12,10 +12,10 @@ from streamer.kernels import Array
 
 # A batch is this share of the events before it, within bounds.
 EVENTS_PER_BATCH_EVENT = 150
-SMALLEST, LARGEST = 32, 4096
+SMALLEST, LARGEST = 32, 8192
 # Every event trains its vectors. The few shared weights take one step a batch, and about this many
 # events give as good a gradient as all would.
-EVENTS_FOR_WEIGHTS = 768
+EVENTS_FOR_WEIGHTS = 600
 # Past its count a batch runs on to the next timestamp, because events that share one would
 # otherwise predict each other through the weights. This is where it stops waiting.
 CAP = 16384
@@ -29,7 +29,7 @@ class OpenBatch:
         self._count = min(max(events_before // EVENTS_PER_BATCH_EVENT, SMALLEST), LARGEST)
         self._examples = blank_examples(self._count + self._count // 8, candidates)
         self._open_times = np.zeros(0, np.int64)
-        self.features_one_in = max(self._count // EVENTS_FOR_WEIGHTS, 1)
+        self.features_one_in = max(round(self._count / EVENTS_FOR_WEIGHTS), 1)
         self.size = 0
         self.is_hurried = False
 

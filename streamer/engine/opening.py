@@ -51,9 +51,9 @@ def report(status: dict[str, Any], ledger: Ledger, settings: object) -> dict[str
 
 
 def open_state(folder: Path, config: Mapping[str, Any], *, create: bool) -> OpenState:
-    """Take the state, and check `config` against it."""
+    """Take the state, and check `config` against it. Without `create`, it can only be read."""
     resolve(config)  # before a folder is made
-    store = Store(folder, create=create)
+    store = Store(folder, create=create, read_only=not create)
     try:
         blob = store.blob(HEADER_BLOB)
         header = None if blob is None else msgspec.json.decode(blob, type=Header)

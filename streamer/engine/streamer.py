@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from itertools import islice
@@ -19,7 +20,7 @@ from streamer.engine.learner import Learner
 from streamer.engine.ledger import Ledger
 from streamer.engine.opening import OpenState, open_state, report
 from streamer.engine.vitals import Vitals
-from streamer.errors import InputError, StateError
+from streamer.errors import InputError, SettingsError, StateError
 from streamer.events import Delivery, EventBatch, Reject
 from streamer.graph.graph import Graph
 from streamer.graph.layout import MAX_RELATIONS
@@ -44,6 +45,8 @@ class Streamer:
         state: str | PathLike[str] | OpenState | None = None,
         config: Mapping[str, Any] | None = None,
     ) -> None:
+        if isinstance(state, Mapping) or not isinstance(config, Mapping | None):
+            raise SettingsError('give settings as a dict, as in Streamer(config={"seed": 1})')
         with ExitStack() as resources:
             if isinstance(state, str | PathLike):
                 state = open_state(Path(state), config or {}, create=True)
@@ -55,7 +58,8 @@ class Streamer:
             else:
                 self._learner = Learner(self.settings, Graph(self.settings))
             resources.callback(self._learner.trainer.stop)
-            self._resources = resources.pop_all()
+            # One that is dropped, as by running a notebook's cell again, must let go of its state.
+            self._release = weakref.finalize(self, resources.pop_all().close)
         self.ledger = header.ledger if header else Ledger()
         self.times = TimeBase(self.settings.time.unit, header.time_base if header else None)
         self.timings, self.vitals = self._learner.timings, Vitals(self._learner, self.ledger)
@@ -153,12 +157,13 @@ class Streamer:
 
     def close(self) -> None:
         """Commit, and release the state."""
-        with self._lock, self._resources:
-            if self._unusable_because is None:
-                try:
+        with self._lock:
+            try:
+                if self._unusable_because is None:
                     self.commit()
-                finally:
-                    self._unusable_because = "it is closed"
+            finally:
+                self._unusable_because = "it is closed"
+                self._release()
 
     # What follows serves sources, snapshots and the evaluator.
 
@@ -226,7 +231,7 @@ class Streamer:
             graph, schema = self._learner.graph, self.embedding_schema()
             slots = np.arange(1, graph.ids.used)
             if node_type is not None:
-                slots = slots[graph.ids.types[slots] == graph.schema.types.get(node_type, -1)]
+                slots = slots[graph.ids.types[slots] == graph.schema.types.get(str(node_type), -1)]
             type_names = pa.array(list(graph.schema.types), pa.string())
             for start in range(0, len(slots), NODES_PER_BATCH):
                 part = slots[start : start + NODES_PER_BATCH]

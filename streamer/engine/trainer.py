@@ -1,35 +1,47 @@
 """Runs the model's steps in order on a thread of their own, beside the graph stage."""
 
+import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
+from functools import partial
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import torch
 
 Result = TypeVar("Result")
 
-# Steps that may wait. A batch makes two to five, and each holds a few megabytes.
-MOST_WAITING = 12
+# Steps that may wait. A batch makes three to five, and holds up to 15 MB.
+MOST_WAITING = 9
 
 
 def _set_up_thread(threads: int) -> None:
+    torch.get_num_threads()  # a thread's first call takes the process's count, so get it over with
     torch.set_num_threads(threads)
     # Fading moments become denormal, which slows a CPU a hundredfold.
     torch.set_flush_denormal(True)
 
 
 class Trainer:
+    """Not an executor, because those refuse work once the main thread has ended."""
+
     def __init__(self, threads: int) -> None:
-        self._thread = ThreadPoolExecutor(1, "streamer-trainer", _set_up_thread, (threads,))
+        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
         self._waiting: deque[Future[Any]] = deque()
+        self._thread = threading.Thread(None, self._work, "streamer-trainer", daemon=True)
+        self._thread.start()
+        hosts_threads = torch.get_num_threads()
+        self.run(_set_up_thread, threads)
+        torch.set_num_threads(hosts_threads)
 
     def submit(self, step: Callable[..., Result], *arguments: Any) -> Future[Result]:
         """Queue a step. If it fails, a later call raises its error."""
         while self._waiting and (len(self._waiting) >= MOST_WAITING or self._waiting[0].done()):
             self._finish_oldest()
-        future = self._thread.submit(step, *arguments)
+        future: Future[Result] = Future()
         self._waiting.append(future)
+        self._jobs.put((future, partial(step, *arguments)))
         return future
 
     def run(self, step: Callable[..., Result], *arguments: Any) -> Result:
@@ -43,7 +55,19 @@ class Trainer:
             self._finish_oldest()
 
     def stop(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
+        for future in self._waiting:
+            future.cancel()
+        self._jobs.put(None)
+        if threading.current_thread() is not self._thread:  # a finaliser runs on any thread
+            self._thread.join()
+
+    def _work(self) -> None:
+        for future, step in iter(self._jobs.get, None):
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(step())
+                except Exception as error:
+                    future.set_exception(error)
 
     def _finish_oldest(self) -> None:
         # A failed step stays in the queue, so nothing after it can ever be committed.

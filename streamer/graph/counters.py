@@ -18,7 +18,9 @@ SCALE_DEVIATIONS = np.array([-0.5, 0.5, 1.25, 2.0])
 NEAR_DEVIATIONS, FAR_DEVIATIONS = -3.0, 3.0
 LEAST_DEVIATION, MOST_DEVIATION = 1.0, 6.0
 GAP_MEMORY = 2**17
-# How far past the median of recent times, in spans of their older half, the clock may stand.
+# This many recent events must agree before the clock leaps. Short of that, it may stand only so far
+# past them, in spans of the recent times' older half.
+CLOCK_WITNESSES = 4
 CLOCK_REACH = 16
 
 
@@ -99,5 +101,6 @@ def clock_and_step(stream: Record) -> tuple[int, int]:
     times = sorted(stream["recent_times"][: min(stream["events"], CLOCK_WINDOW)].tolist())
     middle = len(times) // 2
     span = 2 * (times[middle] - times[middle // 2])  # the oldest times may be wrong too
-    clock = max(time for time in times if time <= times[middle] + CLOCK_REACH * span)
+    witnessed = times[max(middle, len(times) - CLOCK_WITNESSES)]
+    clock = max(time for time in times if time <= witnessed + CLOCK_REACH * span)
     return clock, max(1, span // max(1, middle))

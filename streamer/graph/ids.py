@@ -62,6 +62,11 @@ def _find(table: Array, known: Texts, texts: Texts, row: int, salt: int) -> tupl
     """The position of the id, or the empty one where it would go; and its hash."""
     ahead = _hash(texts, min(row + IDS_AHEAD, len(texts.types) - 1), salt)
     prefetch(table, ahead & (len(table) - 1), 0)
+    # By now a nearer id's entry has arrived, and tells which record it will be compared with.
+    ahead = _hash(texts, min(row + IDS_AHEAD // 2, len(texts.types) - 1), salt)
+    likely = table[ahead & (len(table) - 1)] & SLOT_MASK
+    prefetch(known.offsets, likely, 0)
+    prefetch(known.types, likely, 0)
     code = _hash(texts, row, salt)
     position = code & (len(table) - 1)
     while table[position] and not (

@@ -8,7 +8,7 @@ from streamer.examples import POOL_SIZE, Examples
 from streamer.graph.arena import INSTANCE_WORDS, held, latest, push
 from streamer.graph.histories import NO_HISTORY, count_ties, find_history
 from streamer.graph.layout import NO_NODE, Arena, GraphArrays, slot_of
-from streamer.kernels import Array, Record, inlined
+from streamer.kernels import Array, Record, inlined, prefetch
 
 WALKS_PER_EVENT = 2
 # A walker picks among this many of a history's latest entries.
@@ -49,25 +49,42 @@ def _pick_path(graph: GraphArrays, node: Record, end_type: int, time: int, bits:
 
 
 @inlined
-def _walk(graph: GraphArrays, node: Record, time: int, bits: int, instance: Record) -> bool:
-    """Follow `instance.path` from the node, and fill in the instance. False at a dead end."""
+def _prefetch_standpoints(graph: GraphArrays, fresh: Array, walkers: int, hop: int) -> None:
+    """Load the nodes that the walkers stand on, then their directories, all waits overlapping."""
+    for instance in fresh[:walkers]:
+        prefetch(graph.nodes, slot_of(graph.slot_index, instance.nodes[hop - 1]), 0)
+    for instance in fresh[:walkers]:
+        node = graph.nodes[slot_of(graph.slot_index, instance.nodes[hop - 1])]
+        prefetch(graph.arena.histories, node.directory.start, 0)
+    for instance in fresh[:walkers]:
+        node = graph.nodes[slot_of(graph.slot_index, instance.nodes[hop - 1])]
+        index = find_history(graph.arena.histories, node, graph.paths[instance.path].channels[hop])
+        if index != NO_HISTORY:
+            newest = latest(graph.arena.histories[index].ring, 0, graph.stream[0].history_limit)
+            prefetch(graph.arena.entries, newest, 0)
+            prefetch(graph.arena.entries, newest, -1)
+
+
+@inlined
+def _take_hop(
+    graph: GraphArrays, source: Record, time: int, bits: int, instance: Record, hop: int
+) -> bool:
+    """Extend the instance along its path, if that has such a hop. False at a dead end."""
     path = graph.paths[instance.path]
-    for hop in range(MAX_HOPS):
-        instance.nodes[hop] = NO_NODE
-    for hop in range(path.hops):
-        bits = scramble(bits)
-        index = _pick_entry(graph, node, path.channels[hop], time, bits)
-        if index == NO_ENTRY:
-            return False
-        entry = graph.arena.entries[index]
-        if hop == 0 or entry.time > instance.newest:
-            for earlier in range(hop):
-                instance.older_by[earlier] += np.float32(entry.time - instance.newest)
-            instance.newest = entry.time
-        instance.nodes[hop] = entry.neighbour
-        instance.older_by[hop] = instance.newest - entry.time
-        if hop + 1 < path.hops:
-            node = graph.nodes[slot_of(graph.slot_index, entry.neighbour)]
+    if hop >= path.hops:
+        return True
+    node = graph.nodes[slot_of(graph.slot_index, instance.nodes[hop - 1])] if hop else source
+    index = _pick_entry(graph, node, path.channels[hop], time, bits)
+    if index == NO_ENTRY:
+        return False
+    entry = graph.arena.entries[index]
+    if hop == 0 or entry.time > instance.newest:
+        for earlier in range(hop):
+            instance.older_by[earlier] += np.float32(entry.time - instance.newest)
+        instance.newest = entry.time
+    instance.nodes[hop] = entry.neighbour
+    instance.older_by[hop] = instance.newest - entry.time
+    prefetch(graph.slot_index, entry.neighbour & (len(graph.slot_index) - 1), 0)
     return True
 
 
@@ -75,17 +92,27 @@ def _walk(graph: GraphArrays, node: Record, time: int, bits: int, instance: Reco
 def walk_fresh(graph: GraphArrays, node: Record, relation: int, time: int, fresh: Array) -> int:
     """Walk for the stream's next event. Returns how many instances are now in `fresh`."""
     stream, end_type = graph.stream[0], graph.relations[relation].dst_type
-    first_bits = draw(stream.seed, stream.events, WALK)
-    found = 0
-    for walker in range(WALKS_PER_EVENT):
-        bits = scramble(first_bits + walker)
-        path = _pick_path(graph, node, end_type, time, bits)
-        if path == NO_PATH:
+    bits, walkers = draw(stream.seed, stream.events, WALK), 0
+    while walkers < WALKS_PER_EVENT and node.directory.added:
+        bits = scramble(bits)
+        fresh[walkers].path = _pick_path(graph, node, end_type, time, bits)
+        if fresh[walkers].path == NO_PATH:
             break
-        fresh[found].path = path
-        if _walk(graph, node, time, ~bits, fresh[found]):
-            found += 1
-    return found
+        for hop in range(MAX_HOPS):
+            fresh[walkers].nodes[hop] = NO_NODE
+        walkers += 1
+    for hop in range(MAX_HOPS):
+        if 0 < hop < MAX_HOPS - 1:
+            _prefetch_standpoints(graph, fresh, walkers, hop)
+        survivors = 0
+        for walker in range(walkers):
+            bits = scramble(~bits)
+            if _take_hop(graph, node, time, bits, fresh[walker], hop):
+                if survivors < walker:
+                    fresh[survivors] = fresh[walker]
+                survivors += 1
+        walkers = survivors
+    return walkers
 
 
 @inlined

@@ -11,7 +11,7 @@ from streamer.draws import FIRST_VECTOR, draw, scramble
 from streamer.examples import BLANK
 from streamer.kernels import CACHE_LINE_BYTES, Array, inlined, kernel, prefetch, vectorised
 
-EXAMPLES_AHEAD = 2
+EXAMPLES_AHEAD = 4
 ROWS_AHEAD = 8
 
 
@@ -20,6 +20,25 @@ def _prefetch_row(table: Array, slot: int) -> None:
     if slot != BLANK:
         for line in range(table.strides[0] // CACHE_LINE_BYTES):
             prefetch(table, slot, line)
+
+
+@kernel
+def gather(table: Array, slots: Array, out: Array) -> None:
+    for rank, slot in enumerate(slots):
+        _prefetch_row(table, slots[min(rank + ROWS_AHEAD, len(slots) - 1)])
+        row, copy = table[slot], out[rank]
+        for axis in range(len(row)):
+            copy[axis] = row[axis]
+
+
+@kernel
+def assign(table: Array, changed: Array, slots: Array, rows: Array) -> None:
+    for rank, slot in enumerate(slots):
+        _prefetch_row(table, slots[min(rank + ROWS_AHEAD, len(slots) - 1)])
+        row, new = table[slot], rows[rank]
+        for axis in range(len(row)):
+            row[axis] = new[axis]
+        changed[slot] = True
 
 
 @vectorised

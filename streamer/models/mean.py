@@ -13,6 +13,7 @@ from streamer.examples import BLANK, Neighbourhoods
 from streamer.models.rows import RowTable
 
 OWN_SHARE = 0.15
+LEAST_LENGTH = 1e-12
 # The centre is the mean over about this many of the latest refreshes.
 CENTRE_MEMORY = 8192
 
@@ -25,5 +26,7 @@ class MeanEncoder:
         """`own` [N, dim] is the learned vector of each of the sample's nodes."""
         self.centre.lerp_(own.mean(0), len(own) / (len(own) + CENTRE_MEMORY))
         mass = sample.degree.clamp(min=1).sqrt_().rsqrt_() * (sample.neighbours != BLANK)
-        around = published.weighted_sums(sample.neighbours, normalize(mass, p=1))
-        published.assign(sample.centre, around.lerp_(normalize(own - self.centre), OWN_SHARE))
+        around = published.weighted_sums(sample.neighbours, (1 - OWN_SHARE) * normalize(mass, p=1))
+        centred = own - self.centre
+        share = OWN_SHARE / centred.norm(dim=1, keepdim=True).clamp_(min=LEAST_LENGTH)
+        published.assign(sample.centre, around.addcmul_(centred, share))

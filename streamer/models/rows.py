@@ -126,6 +126,15 @@ class RowTable:
 
 
 class CpuRowTable(RowTable):
+    def gather(self, slots: Tensor) -> Tensor:
+        out = self.values.new_empty(slots.numel(), self.values.shape[1])
+        cpu_rows.gather(self.values.numpy(), _array(slots.int()).reshape(-1), out.numpy())
+        return out.view(*slots.shape, -1)
+
+    def assign(self, slots: Tensor, rows: Tensor) -> None:
+        table, changed = self.values.numpy(), self.changed.numpy()
+        cpu_rows.assign(table, changed, _array(slots.int()), _array(rows))
+
     def descend(self, gradient: RowGradient, rate: float) -> None:
         slots, first = _array(gradient.slots).reshape(-1), self._scratch.numpy()
         following, distinct = np.empty_like(slots), np.empty_like(slots)

@@ -95,7 +95,7 @@ def ask(folder: Path, verb: str, /, **arguments: Any) -> Any:
                 line = answers.readline()
     except PermissionError:
         raise StateError(
-            f"{folder}: the state is held by another user's streamer; run this as that user"
+            f"{folder}: the state or its streamer is another user's; run this as that user"
         ) from None
     except OSError as error:
         raise NobodyListensError(str(error)) from None

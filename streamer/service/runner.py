@@ -3,8 +3,8 @@
 import gc
 import logging
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -60,6 +60,17 @@ class Summary:
     exported: bool
 
 
+@contextmanager
+def _loading_for_good() -> Iterator[None]:
+    """Torch and Numba make a million objects that stay, and that no collection need visit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 class Run:
     """The engine takes seconds to load, so all that can be refused or answered comes before it."""
 
@@ -82,7 +93,8 @@ class Run:
 
     def execute(self) -> Summary:
         with ExitStack() as resources:
-            with self._life.preparing():
+            resources.callback(gc.unfreeze)
+            with self._life.preparing(), _loading_for_good():
                 engine = self._start(resources)
             self._life.has_started = True
             events, rejected = engine.ledger.events, engine.ledger.rejected
@@ -123,9 +135,12 @@ class Run:
 
         from streamer.engine.streamer import Streamer
         from streamer.engine.warm_up import warm_up
+        from streamer.kernels import is_first_start
         from streamer.service.schedule import SnapshotSchedule
         from streamer.snapshots.export import export_copy
 
+        if is_first_start():
+            log.info("Compiling kernels, which takes about half a minute on the first start")
         engine = self.engine = resources.enter_context(Streamer(state, plan.config))
         if not plan.rehearsal:
             engine.suspend_rehearsal()
@@ -135,8 +150,6 @@ class Run:
             warm_up(engine.settings)
         if plan.export and plan.is_endless:
             self.schedule = resources.enter_context(SnapshotSchedule(engine, plan.export))
-        # Torch and Numba hold a million objects for good; a collection need not visit them again.
-        gc.freeze()
         verbs: dict[str, Callable[..., Any]] = {
             "status": engine.report,
             "export": lambda folder: str(export_copy(engine, Path(folder))),
@@ -148,7 +161,10 @@ class Run:
         """Returns how many of its records had been read before."""
         if self._life.signal:
             return 0
-        with self._progress(f"Learning {name}") as show, self._open(engine, name) as source:
+        with (
+            self._progress(f"Learning {Path(name).name}") as show,
+            self._open(engine, name) as source,
+        ):
             before = engine.ledger.records
             for delivery in source:
                 engine.apply(delivery)
@@ -163,8 +179,7 @@ class Run:
         if name == STDIN:
             return StreamSource(sys.stdin.buffer, engine.times)
         # Opening reads the whole file, which can take longer than a stop signal should wait.
-        if self.plan.topics or STDIN in self.plan.files:
-            engine.commit()  # otherwise a signal costs only what the same files give again
+        engine.commit()
         with self._life.preparing():
             return FileSource(Path(name), engine.times, engine.ledger.positions)
 

@@ -53,7 +53,8 @@ class SnapshotSchedule:
     def _begin(self) -> None:
         self._writing.result()  # an error that is no ExportError is a fault, and ends the run
         self._begun_at = time.monotonic()
-        self._writing = self._writer.submit(self._write, capture(self._engine))
+        if self._engine.vitals.nodes():  # a new state must not replace `latest` with nothing
+            self._writing = self._writer.submit(self._write, capture(self._engine))
 
     def _write(self, rows: Capture) -> None:
         try:

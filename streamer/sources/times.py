@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -95,14 +96,15 @@ class TimeBase:
         counts = self._counts(ticks)
         return pa.array(counts, pa.timestamp("us", "UTC") if self._dates else pa.int64())
 
-    def show(self, tick: int) -> int | str:
+    def show(self, tick: int) -> float | str:
         """One tick in the input's own terms, for a message or for JSON."""
         count = int(self._counts(np.array([tick], np.int64))[0])
         if self._dates:
             low, high = _TICK_RANGES["us"]
             moment = EPOCH + min(max(count, low + 1), high - 1) * MICROSECOND
             return moment.isoformat().replace("+00:00", "Z")
-        return count
+        exact = Fraction(tick * NANOSECONDS_PER[self._tick], NANOSECONDS_PER[self._unit or "s"])
+        return count if exact == count else float(exact)
 
     def unix_seconds(self, tick: int) -> float:
         return tick * NANOSECONDS_PER[self._tick] / NANOSECONDS_PER["s"]

@@ -10,7 +10,9 @@ Nothing in the folder is changed until it is known to be empty or of this format
 
 import fcntl
 import os
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -26,6 +28,8 @@ CLAIM_FILE = "format.json.creating"
 DATABASE_FOLDER = "rocksdb"
 STAGING_FILE = "commit.sst"
 COMMITS_FILE = "commits"
+# A `status` holds the lock for a moment, which must not make a run fail to start.
+LOCK_TRIES, LOCK_RETRY_SECONDS = 50, 0.01
 # A new volume, or a folder that a file manager has shown, still counts as empty.
 SYSTEM_ENTRIES = {"lost+found", ".DS_Store"}
 
@@ -92,13 +96,14 @@ class StateFolder:
         os.close(self._descriptor)
 
     def _lock(self) -> None:
-        try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise StateInUseError(
-                f"{self.path}: the state is in use by another streamer; "
-                "wait for that one to end, stop it, or name another folder"
-            ) from None
+        for _ in range(LOCK_TRIES):
+            with suppress(BlockingIOError):
+                return fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            time.sleep(LOCK_RETRY_SECONDS)
+        raise StateInUseError(
+            f"{self.path}: the state is in use by another streamer, in this process or another; "
+            "wait for that one to end, stop it, or name another folder"
+        )
 
     def _inspect(self) -> bool:
         """Whether the folder holds no state yet. Refuses anything but that, or this format."""

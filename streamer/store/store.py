@@ -40,8 +40,11 @@ class Store:
     needs no memory to speak of, and its bytes are written once, not to a log first.
     """
 
-    def __init__(self, folder: Path, *, create: bool) -> None:
-        """Open the state in `folder`. With `create`, a missing or empty folder becomes one."""
+    def __init__(self, folder: Path, *, create: bool, read_only: bool = False) -> None:
+        """Open the state in `folder`. With `create`, a missing or empty folder becomes one.
+
+        With `read_only`, no file is written, so another user can look without leaving files behind.
+        """
         # RocksDB opens files by path for as long as it runs, whatever the working folder becomes.
         self.folder = folder.absolute()
         self._is_closed = False
@@ -52,8 +55,10 @@ class Store:
                 self._files.initialise(self._make_database)
             self._commits = self._count_commits()
             self._files.require_commits(self._commits)
-            self._discard_staged()
-            self._database = self._open_database(AccessType.read_write())
+            if not read_only:
+                self._discard_staged()
+            access = AccessType.read_only() if read_only else AccessType.read_write()
+            self._database = self._open_database(access)
             resources.callback(self._close_database)
             self._resources = resources.pop_all()
 

@@ -96,3 +96,14 @@ def test_the_demo_shows_neighbours_a_prediction_and_its_export(monkeypatch):
     assert "The items nearest to" in shown
     assert "is most likely to buy" in shown
     assert f"has {exported(Path('out')).num_rows:,} rows" in shown
+
+
+def test_status_and_export_write_nothing_to_the_state():
+    def files():
+        return {path: path.read_bytes() for path in Path("state").rglob("*") if path.is_file()}
+
+    command("run", "three.csv", "--state", "state", "--no-rehearsal")
+    before = files()
+    command("status", "--state", "state")
+    command("export", "--state", "state", "--out", "out")
+    assert files() == before

@@ -4,6 +4,7 @@ from hypothesis import given
 from numpy.testing import assert_allclose
 
 from streamer.examples import COUNTER_FEATURES, IS_SOURCE, RECEIVED, SENT
+from streamer.graph.counters import CLOCK_WITNESSES
 from streamer.graph.graph import Graph
 from streamer.graph.layout import CLOCK_WINDOW
 from tests.graph import reference
@@ -112,3 +113,9 @@ def test_one_date_far_back_does_not_let_one_far_ahead_move_the_clock():
 def test_the_clock_follows_a_jump_that_the_bulk_of_events_makes():
     later = [10**15 + tick for tick in range(CLOCK_WINDOW)]
     assert clock_after([*range(100), *later]) == later[-1]
+
+
+def test_the_clock_leaps_a_long_pause_once_a_few_events_agree():
+    times, later = list(range(1000)), 10**9
+    assert clock_after(times + [later] * (CLOCK_WITNESSES - 1)) == times[-1]
+    assert clock_after(times + [later] * CLOCK_WITNESSES) == later

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 from hypothesis import given
 
@@ -62,11 +64,8 @@ def test_each_event_adds_fresh_instances_to_the_pool_and_the_oldest_leave():
     _, examples = learned(events, metapaths=CO_VIEW)
     sizes = (examples.instances[:, :, 0] != BLANK_NAME).sum(1)
     assert sizes.tolist() == [min(row * WALKS_PER_EVENT, POOL_SIZE) for row in range(len(events))]
-    pools = [sorted(map(tuple, pool)) for pool in examples.instances]
-    for row in range(1, len(events)):
-        kept = sorted(map(tuple, examples.instances[row, WALKS_PER_EVENT:]))
-        assert all(each in pools[row - 1] for each in kept)
-    assert not set(pools[POOL_SIZE]) & set(pools[-1])
+    for before, after in pairwise(examples.instances.tolist()):
+        assert sorted(after[WALKS_PER_EVENT:]) == sorted(before[:-WALKS_PER_EVENT])
 
 
 def test_an_instance_stays_in_the_pool_after_its_edges_have_left_the_histories():

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 from kafka import KafkaProducer
-from kafka.errors import KafkaError, KafkaTimeoutError
+from kafka.errors import KafkaError, KafkaTimeoutError, RetriableError
 from numpy.typing import NDArray
 
 from streamer.config import KafkaSettings
@@ -20,11 +20,14 @@ from streamer.events import DEFAULT_RELATION, DEFAULT_TYPE, EventBatch
 from streamer.sources.files import FileSource
 from streamer.sources.kafka.address import Topics
 from streamer.sources.kafka.clients import CONNECT_SECONDS, Cluster
+from streamer.sources.kafka.waiting import Wait
 from streamer.sources.stamps import NANOSECONDS_PER
 from streamer.sources.times import TimeBase
 
 logger = logging.getLogger(__name__)
 
+BROKER_WAIT_SECONDS = 60
+_RETRY_SECONDS = 0.5
 _CHUNK_ROWS = 1024
 # The producer's own buffer has no limit.
 _MAX_UNCONFIRMED = 50_000
@@ -107,7 +110,7 @@ class _Sender:
         return self.sent - len(self._unconfirmed)
 
     def connect(self) -> None:
-        self._producer = self._cluster.open(KafkaProducer, **_PRODUCER_OPTIONS)
+        self._producer = self._open_producer()
         try:
             self._producer.partitions_for(self._topic)
         except KafkaTimeoutError:
@@ -116,6 +119,20 @@ class _Sender:
                 "not create topics on first use; create it first"
             ) from None
         self._due = time.monotonic()
+
+    def _open_producer(self) -> Any:
+        """A broker that was started a moment ago is waited for."""
+        wait = Wait(f"Kafka at {','.join(self._cluster.topics.servers)}")
+        deadline = time.monotonic() + BROKER_WAIT_SECONDS
+        while True:
+            try:
+                return self._cluster.open(KafkaProducer, **_PRODUCER_OPTIONS)
+            except RetriableError as error:
+                self._cluster.raise_if_refused(error)
+                if time.monotonic() > deadline:
+                    raise
+                wait.go_on(str(error))
+                time.sleep(_RETRY_SECONDS)
 
     def send(self, event: Event) -> None:
         if self._interval:

@@ -71,9 +71,11 @@ def test_a_failed_send_fails_the_whole(broker, file):
         send(file, broker.url(topic))
 
 
-def test_an_unreachable_broker_is_named(file):
+def test_an_unreachable_broker_is_waited_for_and_then_named(file, monkeypatch, caplog):
+    monkeypatch.setattr("streamer.sources.kafka.produce.BROKER_WAIT_SECONDS", 8)
     with socket.socket() as unlistening:
         unlistening.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unlistening.getsockname()[1]}"
         with pytest.raises(InputError, match=f"{address}.*check that the broker runs"):
             send(file, f"kafka://{address}/t")
+    assert "Waiting for Kafka" in caplog.text
