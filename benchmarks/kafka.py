@@ -3,6 +3,7 @@
 Run it as `python -m benchmarks.kafka`. It needs Java and Maven, to run the broker.
 """
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -35,7 +36,7 @@ STEADY_SECONDS, SNAPSHOT_SECONDS = 60, 15
 MARKER_EVERY = 100
 MARKERS = (STEADY_SECONDS + SNAPSHOT_SECONDS) * LIVE_RATE // MARKER_EVERY
 MARKERS_PER_LOOK = 100
-LOOK_EVERY_SECONDS = 0.02
+LOOK_EVERY_SECONDS = 0.03
 
 
 @click.command(help=__doc__)
@@ -68,7 +69,7 @@ def main(events: int, seed: int) -> None:
 
 def fill(broker: Broker, topic: str, stream: SpeedStream) -> None:
     """One event a message, partitioned by user."""
-    with broker.producer() as producer:
+    with broker.producer(metrics_enabled=False) as producer:
         for batch in stream.batches():
             for row in batch.to_pylist():
                 producer.send(
@@ -102,27 +103,21 @@ def marker(number: int | str) -> dict[str, str]:
 
 def send_live(address: str, topic: str, first_time: int, seed: int) -> list[float]:
     """Returns when each marker was due to be sent, so a slow producer counts against us."""
-    batches = speed_stream(MARKERS * MARKER_EVERY, seed + 1).batches()
-    rows = (
-        row
-        for batch in batches
-        for at in range(0, len(batch), 50)
-        for row in batch[at : at + 50].to_pylist()
-    )
-    producer = KafkaProducer(bootstrap_servers=address, linger_ms=5)
+    stream, messages = speed_stream(MARKERS * MARKER_EVERY, seed + 1), []
+    for number, row in enumerate(row for batch in stream.batches() for row in batch.to_pylist()):
+        event = row if number % MARKER_EVERY else marker(number // MARKER_EVERY)
+        messages.append(msgspec.json.encode(event | {"timestamp": first_time + number}))
+    # The producer shares the two cores too, so it is kept as light as it can be.
+    producer = KafkaProducer(bootstrap_servers=address, linger_ms=10, metrics_enabled=False)
     producer.partitions_for(topic)
-    started, due_times = time.monotonic() + 0.5, []
-    for number, row in enumerate(rows):
-        due = started + number / LIVE_RATE
-        if due > time.monotonic():
-            time.sleep(max(due - time.monotonic(), 0.002))
-        if number % MARKER_EVERY == 0:
-            row = marker(len(due_times))
-            due_times.append(due)
-        message = msgspec.json.encode(row | {"timestamp": first_time + number})
-        producer.send(topic, message, row["src"].encode())
+    gc.disable()
+    due_times = (time.monotonic() + 0.5 + np.arange(len(messages)) / LIVE_RATE).tolist()
+    for message, due, user in zip(messages, due_times, stream.user.tolist(), strict=True):
+        if (early := due - time.monotonic()) > 0:
+            time.sleep(max(early, 0.005))
+        producer.send(topic, message, partition=user % PARTITIONS)
     producer.close()
-    return due_times
+    return due_times[::MARKER_EVERY]
 
 
 def watch_scores(run: Run, stop: threading.Event) -> NDArray[np.float64]:

@@ -110,7 +110,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 
 def grown_length(needed: int, length: int, row_bytes: int) -> int:
     """Zeros cost nothing until written, and copies are slow: all but huge arrays grow fourfold."""
-    return max(needed, length * (4 if length * row_bytes < HUGE_ARRAY_BYTES else 2))
+    return max(2 * needed, length * (4 if length * row_bytes < HUGE_ARRAY_BYTES else 2))
 
 
 def with_room(array: Array, rows: int) -> Array:

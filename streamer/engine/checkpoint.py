@@ -1,7 +1,8 @@
 """A learner's whole state into one commit, and back."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -14,18 +15,23 @@ from streamer.engine.rehearsal import RehearsalCredit
 from streamer.examples import SLOT_FIELDS
 from streamer.graph import saving
 from streamer.graph.graph import Graph
-from streamer.packed import pack_arrays, unpack_arrays
+from streamer.packed import PackedRows, pack_arrays, unpack_arrays
 from streamer.sources.times import TimeBase
 from streamer.store.store import Store
 
 
-def commit(
-    store: Store, learner: Learner, ledger: Ledger, times: TimeBase, status: dict[str, Any]
-) -> None:
+class Changes(NamedTuple):
+    tables: Mapping[str, Iterable[PackedRows]]
+    blobs: Mapping[str, bytes]
+
+
+def changes(learner: Learner, ledger: Ledger, times: TimeBase, status: dict[str, Any]) -> Changes:
+    """All that the next commit holds. Rows are packed as they are asked for.
+
+    The model catches up first. The open batch stays open, and is stored as it is.
+    """
     graph, model = learner.graph, learner.model
-    # 1. Let the model catch up. The open batch stays open, and is stored as it is.
     learner.settle()
-    # 2. Name what changed. Rows are packed as the store asks for them.
     tables = saving.changed_rows(graph)
     tables |= {name: table.changed_rows(graph.numbers) for name, table in model.tables.items()}
     header = Header(
@@ -42,11 +48,12 @@ def commit(
         "model": pack_arrays(model.small_arrays()),
         "batch": pack_arrays(learner.batch.arrays(graph.numbers)),
     }
-    # 3. One atomic write. If it fails, the changes are still marked, and a retry has them all.
-    store.commit(tables, blobs)
-    # 4. Start afresh.
-    saving.mark_stored(graph)
-    for table in model.tables.values():
+    return Changes(tables, blobs)
+
+
+def mark_stored(learner: Learner) -> None:
+    saving.mark_stored(learner.graph)
+    for table in learner.model.tables.values():
         table.mark_stored()
 
 

@@ -85,7 +85,7 @@ class Learner:
             self.credit.earn(count, self.nodes)
             self._rehearse(self.credit.due_under_load(self.nodes))
             if is_hurried:
-                self.rehearse_once()
+                self._rehearse(self.credit.due_when_hurried(self.nodes))
 
     def rehearsal_steps_left(self) -> int:
         return self.credit.steps_left(self.nodes) if self.may_rehearse else 0

@@ -13,6 +13,8 @@ EVENTS_PER_BUSY_WALK = 8
 # A small graph gets this many steps in all, whatever it has earned.
 LEAST_STEPS = 200
 MOST_GROUPS = 32
+# While events flow, they wait for each step and for the commit of its rows.
+GROUPS_UNDER_LOAD, GROUPS_WHEN_HURRIED = 8, 2
 
 
 @dataclass
@@ -30,13 +32,16 @@ class RehearsalCredit:
     def due_under_load(self, nodes: int) -> int:
         """Groups of walks for one step now. It waits for a few, because a small step is costly."""
         groups = self.busy_events // (EVENTS_PER_BUSY_WALK * WALKS_PER_GROUP)
-        if groups < min(_step_groups(nodes), MOST_GROUPS // 4):
+        if groups < min(_step_groups(nodes), GROUPS_UNDER_LOAD):
             return 0
         self.busy_events %= EVENTS_PER_BUSY_WALK * WALKS_PER_GROUP
         return groups
 
     def due_when_idle(self, nodes: int) -> int:
         return _step_groups(nodes) if self.steps_left(nodes) else 0
+
+    def due_when_hurried(self, nodes: int) -> int:
+        return min(self.due_when_idle(nodes), GROUPS_WHEN_HURRIED)
 
     def steps_left(self, nodes: int) -> int:
         earned = -(-self.credit // (_step_groups(nodes) * WALKS_PER_GROUP))

@@ -2,9 +2,8 @@
 
 import logging
 import threading
-import time
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from itertools import islice
 from os import PathLike
@@ -14,8 +13,9 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from streamer.config import resolve, seconds
+from streamer.config import resolve
 from streamer.engine import checkpoint
+from streamer.engine.committer import Committer
 from streamer.engine.learner import Learner
 from streamer.engine.ledger import Ledger
 from streamer.engine.opening import OpenState, open_state, report
@@ -50,27 +50,23 @@ class Streamer:
         with ExitStack() as resources:
             if isinstance(state, str | PathLike):
                 state = open_state(Path(state), config or {}, create=True)
-            self._store = resources.enter_context(state).store if state else None
+            store = resources.enter_context(state).store if state else None
             header = state.header if state else None
             self.settings = resolve(config or {}, header.settings if header else None)
-            if self._store and header:
-                self._learner = checkpoint.restore(self._store, header, self.settings)
+            self.ledger = header.ledger if header else Ledger()
+            self.times = TimeBase(self.settings.time.unit, header.time_base if header else None)
+            if store and header:
+                self._learner = checkpoint.restore(store, header, self.settings)
             else:
                 self._learner = Learner(self.settings, Graph(self.settings))
             resources.callback(self._learner.trainer.stop)
+            self.commits = Committer(store, self._learner, self.ledger, self.times)
+            resources.callback(self.commits.stop)
             # One that is dropped, as by running a notebook's cell again, must let go of its state.
             self._release = weakref.finalize(self, resources.pop_all().close)
-        self.ledger = header.ledger if header else Ledger()
-        self.times = TimeBase(self.settings.time.unit, header.time_base if header else None)
         self.timings, self.vitals = self._learner.timings, Vitals(self._learner, self.ledger)
-        # Gets the source positions after each commit.
-        self.on_commit: Callable[[Mapping[str, Any]], None] = lambda positions: None
-        self.uncommitted_events = 0
         self._lock = threading.RLock()
         self._unusable_because: str | None = None
-        self._has_changes = False
-        self.seconds_between_commits = seconds(self.settings.commit.every)
-        self._committed_at = time.monotonic()
 
     def __enter__(self) -> Self:
         return self
@@ -147,13 +143,7 @@ class Streamer:
     def commit(self) -> None:
         """Make everything learned so far durable. With no state folder, this does nothing."""
         with self.paused():
-            if self._store and self._has_changes:
-                status = self.status()
-                with self.timings.of("commit"):
-                    checkpoint.commit(self._store, self._learner, self.ledger, self.times, status)
-                self.on_commit(self.ledger.positions)
-            self._has_changes, self.uncommitted_events = False, 0
-            self._committed_at = time.monotonic()
+            self.commits.commit(self.status)
 
     def close(self) -> None:
         """Commit, and release the state."""
@@ -173,22 +163,22 @@ class Streamer:
             refused, scores = self._learner.learn(delivery.events, rivals)
             rejects = [*delivery.rejects, *_past_the_limit(delivery, refused)]
             self.ledger.enter(len(delivery.events) - len(refused), rejects, delivery.filtered)
-            self.uncommitted_events += len(delivery.events)
+            self.commits.uncommitted_events += len(delivery.events)
             self.ledger.positions |= delivery.positions
-            self._has_changes |= bool(len(delivery.events) or rejects or delivery.positions)
+            self.commits.has_changes |= bool(len(delivery.events) or rejects or delivery.positions)
         self.commit_if_due()
         return scores
 
     def rehearsing(self) -> Iterator[int]:
         """`rehearse`, yielding the steps left before each one. Stopping there loses nothing."""
         with self._changing():
-            self._has_changes |= self._learner.batch.size > 0
+            self.commits.has_changes |= self._learner.batch.size > 0
             self._learner.close_batch()
         while steps_left := self._learner.rehearsal_steps_left():
             yield steps_left
             with self._changing():
                 self._learner.rehearse_once()
-                self._has_changes = True
+                self.commits.has_changes = True
             self.commit_if_due()
 
     def rehearse_one_step(self) -> bool:
@@ -249,12 +239,14 @@ class Streamer:
         with self.paused():
             return report(self.status(), self.ledger, self.settings)
 
-    def seconds_since_commit(self) -> float:
-        return time.monotonic() - self._committed_at
-
     def commit_if_due(self) -> None:
-        if self.seconds_since_commit() >= self.seconds_between_commits:
+        if self.commits.is_due():
             self.commit()
+
+    def commit_in_background(self) -> None:
+        """For a live source, whose events must not wait for the disk. It copies the changes."""
+        with self.paused():
+            self.commits.commit_in_background(self.status)
 
     @contextmanager
     def paused(self) -> Iterator[None]:

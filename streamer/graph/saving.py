@@ -24,7 +24,7 @@ def small_arrays(graph: Graph) -> dict[str, Array]:
 def changed_rows(graph: Graph) -> dict[str, Iterator[PackedRows]]:
     """By table. An id is written once."""
     numbers = graph.numbers
-    changed = np.flatnonzero(graph.arrays.changed)
+    changed = np.flatnonzero(graph.arrays.changed[: graph.ids.used])
     new = changed[numbers[changed] > graph.last_stored_number]
     return {
         "ids": (graph.ids.pack(run, numbers[run]) for run in runs_by_key(new, numbers)),
@@ -34,7 +34,7 @@ def changed_rows(graph: Graph) -> dict[str, Iterator[PackedRows]]:
 
 
 def mark_stored(graph: Graph) -> None:
-    changed = np.flatnonzero(graph.arrays.changed)
+    changed = np.flatnonzero(graph.arrays.changed[: graph.ids.used])
     graph.arrays.nodes["changed_buckets"][changed] = 0
     graph.arrays.changed[changed] = False
     graph.last_stored_number = int(graph.stream["nodes"])

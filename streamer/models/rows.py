@@ -94,7 +94,7 @@ class RowTable:
 
     def changed_rows(self, numbers: Array) -> Iterator[PackedRows]:
         """A row is the vector, then its energy, keyed by `numbers[slot]`."""
-        changed = self.changed.nonzero()[:, 0].cpu().numpy()
+        changed = np.flatnonzero(self.changed[: len(numbers)].cpu().numpy())
         for run in runs_by_key(changed[changed != BLANK], numbers):
             slots = torch.from_numpy(run).to(self.device)
             rows = torch.cat([self.gather(slots), self.energy[slots, None]], 1).cpu().numpy()

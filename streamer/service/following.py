@@ -11,10 +11,11 @@ from streamer.sources.kafka.source import KafkaSource
 log = logging.getLogger(__name__)
 
 WAIT_SECONDS = 0.1
-# With no backlog, a batch waits no longer than this for its count, and this much silence is idle.
-PAUSE_SECONDS = 1.0
-# With no backlog, commit after this many events: the stream waits for a commit, so keep it short.
+IDLE_AFTER_SECONDS = 1.0
+# A score waits for a step, and for a commit's copy. So with no backlog, both are kept small.
+LIVE_BATCH_SECONDS = 0.25
 LIVE_COMMIT_EVENTS = 4096
+REHEARSAL_COMMIT_SECONDS = 0.1
 REJECT_LOG_SECONDS = 10.0
 PROGRESS_LOG_SECONDS = 60.0
 
@@ -37,7 +38,8 @@ class Follower:
         self._engine, self._source, self._is_live = engine, source, is_live
         self._received_at = time.monotonic()
         self._is_rehearsing = False
-        self._hurry = _Every(PAUSE_SECONDS)
+        self._hurry = _Every(LIVE_BATCH_SECONDS)
+        self._rehearsal_commit = _Every(REHEARSAL_COMMIT_SECONDS)
         self._reject_log = _Every(REJECT_LOG_SECONDS, due_at_first=True)
         self._progress_log = _Every(PROGRESS_LOG_SECONDS)
         self._rejects_logged = engine.ledger.rejected
@@ -61,10 +63,12 @@ class Follower:
             engine.apply(delivery)
             if is_caught_up and self._hurry.is_due():
                 engine.hurry()
-            if is_caught_up and engine.uncommitted_events >= LIVE_COMMIT_EVENTS:
-                engine.commit()
-        elif is_caught_up and time.monotonic() - self._received_at >= PAUSE_SECONDS:
+            if is_caught_up and engine.commits.uncommitted_events >= LIVE_COMMIT_EVENTS:
+                engine.commit_in_background()
+        elif is_caught_up and time.monotonic() - self._received_at >= IDLE_AFTER_SECONDS:
             self._is_rehearsing = engine.rehearse_one_step()
+            if self._rehearsal_commit.is_due():
+                engine.commit_in_background()
 
     def _log(self) -> None:
         ledger = self._engine.ledger

@@ -96,9 +96,9 @@ def _progress(engine: "Streamer") -> Iterator[Metric]:
     stages = _summed(((stage,), spent) for stage, spent in vitals.stage_seconds().items())
     yield _counter("stage_seconds", "Time spent; stages overlap.", stages, ["stage"])
     yield _gauge("nodes", "Nodes in the state.", vitals.nodes())
-    age = engine.seconds_since_commit()
+    age = engine.commits.age_seconds()
     yield _gauge("commit_age_seconds", "Since everything learned was last durable.", age)
-    yield _gauge("commit_interval_seconds", "commit.every.", engine.seconds_between_commits)
+    yield _gauge("commit_interval_seconds", "commit.every.", engine.commits.interval_seconds)
     if (clock := vitals.clock()) is not None:
         lag = time.time() - engine.times.unix_seconds(clock)
         yield _gauge("event_time_lag_seconds", "Wall clock less the stream's clock.", lag)

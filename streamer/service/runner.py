@@ -145,7 +145,7 @@ class Run:
         if not plan.rehearsal:
             engine.suspend_rehearsal()
         if self.topics:
-            engine.on_commit = self.topics.mirror
+            engine.commits.on_commit = self.topics.mirror
         if plan.topics or plan.listen:
             warm_up(engine.settings)
         if plan.export and plan.is_endless:

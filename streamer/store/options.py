@@ -4,6 +4,7 @@ from rocksdict import (
     BlockBasedOptions,
     DBCompactionStyle,
     DBCompressionType,
+    Env,
     Options,
     UniversalCompactOptions,
 )
@@ -32,6 +33,14 @@ def database_options(*, create: bool = False) -> Options:
     universal = UniversalCompactOptions()
     universal.max_size_amplification_percent = 100
     options.set_universal_compaction_options(universal)
+    # Two compactions at once, so that small commits are merged while a large merge runs.
+    options.set_max_background_jobs(3)
+    # A commit's sync waits behind whatever a merge has written, so merges write evenly.
+    options.set_bytes_per_sync(MIB)
+    # Merges yield the CPU to learning. They cannot starve: a commit waits once they lag too far.
+    environment = Env()
+    environment.lower_thread_pool_cpu_priority()
+    options.set_env(environment)
 
     # RocksDB's own records grow with every commit unless they are told to roll over.
     options.set_max_manifest_file_size(MIB)

@@ -11,12 +11,15 @@ from rocksdict import AccessType, IngestExternalFileOptions, Rdict, SstFileWrite
 
 from streamer.errors import StateError
 from streamer.packed import ROWS_PER_RUN, PackedRows
+from streamer.store.disk import sync_to_disk
 from streamer.store.encoding import COMMITS_KEY, blob_key, decode, encode, table_prefix
 from streamer.store.folder import StateFolder
 from streamer.store.options import database_options
 
-# A commit waits while this many earlier ones are still unmerged.
-MAX_UNMERGED_COMMITS = 24
+# A commit waits while this many earlier ones are still unmerged. Small commits may pile up
+# higher, so that a live stream does not wait for a large merge.
+MAX_UNMERGED_COMMITS, MAX_UNMERGED_LARGE_COMMITS = 100, 12
+LARGE_COMMIT_BYTES = 2**25
 COMPACTION_POLL_SECONDS = 0.005
 
 # What to do, by words in the cause; the first that matches applies.
@@ -48,6 +51,7 @@ class Store:
         # RocksDB opens files by path for as long as it runs, whatever the working folder becomes.
         self.folder = folder.absolute()
         self._is_closed = False
+        self._most_unmerged = MAX_UNMERGED_COMMITS
         with self._storage_errors("open"), ExitStack() as resources:
             self._files = StateFolder(self.folder, create=create)
             resources.callback(self._files.release)
@@ -123,7 +127,7 @@ class Store:
     def _wait_for_compaction(self) -> None:
         while (
             int(self._database.property_value("rocksdb.num-files-at-level0") or 0)
-            >= MAX_UNMERGED_COMMITS
+            >= self._most_unmerged
             # After an error no compaction will come; ingesting then reports the cause.
             and not self._database.property_int_value("rocksdb.background-errors")
         ):
@@ -149,7 +153,10 @@ class Store:
                     deque(map(writer.__setitem__, keys, values), maxlen=0)
 
     def _seal_staged(self, writer: SstFileWriter) -> None:
+        sync_to_disk(self._files.staging)  # `finish` syncs too, but holds the GIL while it does
         writer.finish()
+        is_large = self._files.staging.stat().st_size > LARGE_COMMIT_BYTES
+        self._most_unmerged = MAX_UNMERGED_LARGE_COMMITS if is_large else MAX_UNMERGED_COMMITS
 
     def _ingest_staged(self) -> None:
         options = IngestExternalFileOptions()

@@ -18,6 +18,9 @@ from streamer.sources.kafka.mirror import Mirror
 from streamer.sources.kafka.reader import Reader
 from streamer.sources.kafka.wire import CLOSE, DONE, FINISHED, LAST_MIRROR_SECONDS, LogLine, Start
 
+# Reading goes on while the parent commits, which leaves a core free.
+_PARCELS_AHEAD = 16
+
 
 class Child(logging.Handler):
     """Runs a Reader, and is the handler that sends its log lines to the parent."""
@@ -26,7 +29,7 @@ class Child(logging.Handler):
         super().__init__()
         self._data, self._control = data, control
         self._sending = threading.Lock()
-        self._outbox: queue.Queue[object] = queue.Queue(1)
+        self._outbox: queue.Queue[object] = queue.Queue(_PARCELS_AHEAD)
         self._mirror: Mirror | None = None
 
     def emit(self, record: logging.LogRecord) -> None:

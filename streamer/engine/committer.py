@@ -1,0 +1,81 @@
+"""When a commit is due, and whether learning waits for it."""
+
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from streamer.config import seconds
+from streamer.engine import checkpoint
+from streamer.engine.checkpoint import Changes
+from streamer.engine.learner import Learner
+from streamer.engine.ledger import Ledger
+from streamer.sources.times import TimeBase
+from streamer.store.store import Store
+
+Positions = Mapping[str, Any]
+
+
+class Committer:
+    """Used under the engine's lock. With no store, there is never anything to commit."""
+
+    def __init__(
+        self, store: Store | None, learner: Learner, ledger: Ledger, times: TimeBase
+    ) -> None:
+        self._store, self._learner, self._ledger, self._times = store, learner, ledger, times
+        self.interval_seconds = seconds(learner.settings.commit.every)
+        self.has_changes = False
+        self.uncommitted_events = 0
+        # Gets the source positions once they are durable, on the thread that wrote them.
+        self.on_commit: Callable[[Positions], None] = lambda positions: None
+        self._durable_as_of = time.monotonic()
+        self._background = ThreadPoolExecutor(1, "streamer-commit")
+        self._writing: Future[None] | None = None
+
+    def age_seconds(self) -> float:
+        """Since the last moment up to which everything is durable."""
+        return time.monotonic() - self._durable_as_of
+
+    def is_due(self) -> bool:
+        return self.age_seconds() >= self.interval_seconds
+
+    def commit(self, status: Callable[[], dict[str, Any]]) -> None:
+        """Stream the changes into the store. If that fails, a retry has them all."""
+        self._finish_writing()
+        if self._store and self.has_changes:
+            changes = checkpoint.changes(self._learner, self._ledger, self._times, status())
+            self._write(self._store, changes, self._ledger.positions)
+            checkpoint.mark_stored(self._learner)
+        self.has_changes, self.uncommitted_events = False, 0
+        self._durable_as_of = time.monotonic()
+
+    def commit_in_background(self, status: Callable[[], dict[str, Any]]) -> None:
+        """Copy the changes for a thread to write, unless it is still writing the last ones."""
+        if not (self._store and self.has_changes) or (self._writing and not self._writing.done()):
+            return
+        self._finish_writing()
+        tables, blobs = checkpoint.changes(self._learner, self._ledger, self._times, status())
+        copy = Changes({name: list(runs) for name, runs in tables.items()}, blobs)
+        checkpoint.mark_stored(self._learner)
+        self.has_changes, self.uncommitted_events = False, 0
+        store, positions, copied_at = self._store, dict(self._ledger.positions), time.monotonic()
+
+        def write() -> None:
+            self._write(store, copy, positions)
+            self._durable_as_of = copied_at
+
+        self._writing = self._background.submit(write)
+
+    def stop(self) -> None:
+        self._background.shutdown()
+
+    def _finish_writing(self) -> None:
+        # A failed copy took its changes with it, so its error stops every later commit too.
+        if self._writing:
+            self._writing.result()
+            self._writing = None
+
+    def _write(self, store: Store, changes: Changes, positions: Positions) -> None:
+        with self._learner.timings.of("commit"):
+            store.commit(changes.tables, changes.blobs)
+        self.on_commit(positions)

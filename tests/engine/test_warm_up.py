@@ -1,0 +1,30 @@
+import subprocess
+import sys
+
+PROGRAM = """
+import gc, sys
+from numba.core.dispatcher import Dispatcher
+from streamer.engine.warm_up import warm_up
+from tests.helpers import engine, shop
+
+def loaded():
+    kernels = (each for each in gc.get_objects() if type(each).__mro__.count(Dispatcher))
+    return {(each.__name__, str(form)) for each in kernels for form in each.signatures}
+
+events = shop(20_000)
+with engine(sys.argv[1]) as streamer:
+    warm_up(streamer.settings)
+    before = loaded()
+    streamer.learn(events[:1])
+    streamer.learn(events[1:])
+    streamer.rehearse()
+    streamer.score(events[:5].drop_columns("timestamp"))
+    streamer.embeddings()
+assert before
+assert loaded() == before, sorted(loaded() - before)
+"""
+
+
+def test_no_kernel_is_left_to_compile_after_warming_up(tmp_path, pytestconfig):
+    command = [sys.executable, "-c", PROGRAM, tmp_path]
+    subprocess.run(command, check=True, cwd=pytestconfig.rootpath, timeout=300)
