@@ -1,5 +1,6 @@
 """Streams, engines and commands, as the tests of several parts set them up."""
 
+import gc
 import json
 import logging
 
@@ -46,6 +47,7 @@ def command(*arguments, succeeds=True, **options):
     try:
         result = CliRunner().invoke(main, [*map(str, arguments)], catch_exceptions=False, **options)
     finally:
+        gc.unfreeze()  # a run expects its process to end with it
         logger.handlers = handlers
         logger.setLevel(level)
     assert (result.exit_code == 0) == succeeds, result.output

@@ -3,10 +3,9 @@ import shlex
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from streamer.cli import main
 from streamer.config import KEYS, gather, resolve
+from tests.helpers import command
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -25,8 +24,7 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
 def test_the_readmes_file_commands_run():
     block = next(each for each in blocks("sh", PAGES[:1]) if each.startswith("streamer generate"))
     for line in block.splitlines():
-        result = CliRunner().invoke(main, shlex.split(line, comments=True)[1:])
-        assert result.exit_code == 0, result.output
+        command(*shlex.split(line, comments=True)[1:])
     assert Path("out/latest/embeddings.parquet").exists()
 
 

@@ -93,7 +93,6 @@ class Run:
 
     def execute(self) -> Summary:
         with ExitStack() as resources:
-            resources.callback(gc.unfreeze)
             with self._life.preparing(), _loading_for_good():
                 engine = self._start(resources)
             self._life.has_started = True
