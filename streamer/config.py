@@ -27,11 +27,12 @@ class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class ModelSettings(Section, frozen=True):
-    preset: Annotated[Literal["hawkes"], Meta(description="The intensity model.", extra=FIXED)] = (
-        "hawkes"
-    )
+    preset: Annotated[
+        Literal["hawkes", "thine", "htne"], Meta(description="The intensity model.", extra=FIXED)
+    ] = "hawkes"
     encoder: Annotated[
-        Literal["mean"], Meta(description="What makes the exported vector.", extra=FIXED)
+        Literal["mean"],
+        Meta(description="What makes the vector that `hawkes` exports.", extra=FIXED),
     ] = "mean"
     dim: Annotated[int, Meta(ge=2, le=1024, description="Length of a vector.", extra=FIXED)] = 64
     negatives: Annotated[

@@ -35,6 +35,24 @@ WALK_HITS = IS_SOURCE + 1
 CANDIDATE_FEATURES = WALK_HITS + MAX_HOPS
 SOURCE_FEATURES = 2 * COUNTER_FEATURES
 
+
+class Reading(NamedTuple):
+    """What a preset needs the graph to read for an event."""
+
+    history: int  # entries
+    instances: int
+    walkers: int  # for each event
+    # The latest neighbours over all relations, no instance twice, and negatives by degree^¾.
+    as_in_papers: bool
+
+
+READINGS = {
+    "hawkes": Reading(history=HISTORY_LENGTH, instances=POOL_SIZE, walkers=2, as_in_papers=False),
+    "thine": Reading(history=0, instances=20, walkers=4, as_in_papers=True),
+    "htne": Reading(history=5, instances=0, walkers=0, as_in_papers=True),
+}
+DEFAULT_READING = READINGS["hawkes"]
+
 Block = TypeVar("Block")  # a NumPy array on the graph's side, a tensor on the model's
 
 
@@ -49,12 +67,12 @@ class Examples(NamedTuple, Generic[Block]):
     vectors_only: Block  # [B] the event trains no shared weights, and has no features
     source: Block  # [B] slot
     source_features: Block  # [B, SOURCE_FEATURES]
-    history: Block  # [B, HISTORY_LENGTH] slots
-    history_age: Block  # [B, HISTORY_LENGTH]
-    history_kind: Block  # [B, HISTORY_LENGTH]
-    instances: Block  # [B, POOL_SIZE, MAX_HOPS] slots
-    instance_age: Block  # [B, POOL_SIZE, MAX_HOPS]
-    instance_path: Block  # [B, POOL_SIZE]
+    history: Block  # [B, Reading.history] slots
+    history_age: Block  # [B, Reading.history]
+    history_kind: Block  # [B, Reading.history]
+    instances: Block  # [B, Reading.instances, MAX_HOPS] slots
+    instance_age: Block  # [B, Reading.instances, MAX_HOPS]
+    instance_path: Block  # [B, Reading.instances]
     candidates: Block  # [B, C] slots
     candidate_features: Block  # [B, C, CANDIDATE_FEATURES]
 
@@ -78,7 +96,9 @@ class Walks(NamedTuple, Generic[Block]):
     negatives: Block  # [G, NEGATIVES_PER_GROUP] slots
 
 
-def blank_examples(events: int, candidates: int) -> Examples[Array]:
+def blank_examples(
+    events: int, candidates: int, reading: Reading = DEFAULT_READING
+) -> Examples[Array]:
     def whole(*shape: int) -> Array:
         return np.zeros((events, *shape), np.int32)
 
@@ -91,12 +111,12 @@ def blank_examples(events: int, candidates: int) -> Examples[Array]:
         vectors_only=np.zeros(events, np.bool_),
         source=whole(),
         source_features=real(SOURCE_FEATURES),
-        history=whole(HISTORY_LENGTH),
-        history_age=real(HISTORY_LENGTH),
-        history_kind=whole(HISTORY_LENGTH),
-        instances=whole(POOL_SIZE, MAX_HOPS),
-        instance_age=real(POOL_SIZE, MAX_HOPS),
-        instance_path=whole(POOL_SIZE),
+        history=whole(reading.history),
+        history_age=real(reading.history),
+        history_kind=whole(reading.history),
+        instances=whole(reading.instances, MAX_HOPS),
+        instance_age=real(reading.instances, MAX_HOPS),
+        instance_path=whole(reading.instances),
         candidates=whole(candidates),
         candidate_features=real(candidates, CANDIDATE_FEATURES),
     )

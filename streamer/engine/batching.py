@@ -7,7 +7,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from streamer.examples import SLOT_FIELDS, Examples, blank_examples, rows_of
+from streamer.examples import (
+    DEFAULT_READING,
+    SLOT_FIELDS,
+    Examples,
+    Reading,
+    blank_examples,
+    rows_of,
+)
 from streamer.kernels import Array
 
 # A batch is this share of the events before it, within bounds.
@@ -24,10 +31,12 @@ OPEN_TIMES = 64
 
 
 class OpenBatch:
-    def __init__(self, candidates: int, events_before: int) -> None:
-        self._candidates = candidates
+    def __init__(
+        self, candidates: int, events_before: int, reading: Reading = DEFAULT_READING
+    ) -> None:
+        self._candidates, self._reading = candidates, reading
         self._count = min(max(events_before // EVENTS_PER_BATCH_EVENT, SMALLEST), LARGEST)
-        self._examples = blank_examples(self._count + self._count // 8, candidates)
+        self._examples = blank_examples(self._count + self._count // 8, candidates, reading)
         self._open_times = np.zeros(0, np.int64)
         self.features_one_in = max(round(self._count / EVENTS_FOR_WEIGHTS), 1)
         self.size = 0
@@ -66,7 +75,7 @@ class OpenBatch:
     def _more_rows(self, count: int) -> Examples[Array]:
         start, stop = self.size, self.size + count
         if stop > len(self._examples.source):
-            grown = blank_examples(min(2 * stop, CAP), self._candidates)
+            grown = blank_examples(min(2 * stop, CAP), self._candidates, self._reading)
             for old, new in zip(self.examples, grown, strict=True):
                 new[:start] = old
             self._examples = grown

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import msgspec
 
 from streamer.config import Settings
-from streamer.engine.batching import OpenBatch
 from streamer.engine.learner import Learner
 from streamer.engine.ledger import Ledger
 from streamer.engine.opening import HEADER_BLOB, Header
@@ -69,6 +68,6 @@ def restore(store: Store, header: Header, settings: Settings) -> Learner:
         table.restore((graph.slots_of(run.keys), run) for run in store.rows(name))
     batch = small["batch"] | {name: graph.slots_of(small["batch"][name]) for name in SLOT_FIELDS}
     events_before = int(graph.stream["events"]) - len(batch["source"])
-    learner.batch = OpenBatch(1 + settings.model.negatives, events_before)
+    learner.batch = learner.new_batch(events_before)
     learner.batch.restore(batch)
     return learner

@@ -34,10 +34,11 @@ class Learner:
         self.timings = Timings()
         self.ranking = LiveRanking()
         self.credit = RehearsalCredit()
-        self.batch = OpenBatch(1 + settings.model.negatives, 0)
+        self.batch = self.new_batch(0)
         self.slots_with_rows = graph.ids.used
-        self.may_rehearse = settings.rehearsal.enabled
+        self.may_rehearse = settings.rehearsal.enabled and self.model.preset.revisits_graph
         self.is_frozen = False  # the graph moves on, the model does not
+        self._share_schema()
 
     def learn(self, events: EventBatch, rivals: pa.Array | None = None) -> tuple[Array, Array]:
         """Returns the rows refused for the limit on relations, and the scores for `rivals`.
@@ -67,6 +68,9 @@ class Learner:
             scores[rows] = self.trainer.run(self.model.score, self.graph.read(events[rows]))[:, 0]
         return scores
 
+    def new_batch(self, events_before: int) -> OpenBatch:
+        return OpenBatch(1 + self.settings.model.negatives, events_before, self.graph.reading)
+
     def close_batch(self) -> None:
         """Hand the open batch to the model, with the rehearsal that is due under load."""
         examples, count = self.batch.examples, self.batch.size
@@ -74,13 +78,14 @@ class Learner:
             return
         events = int(self.graph.stream["events"])
         is_hurried = self.batch.is_hurried
-        self.batch = OpenBatch(1 + self.settings.model.negatives, events)
+        self.batch = self.new_batch(events)
         self.graph.settle_scales()
         if self.is_frozen:
             return
         self._admit_new_nodes()
         self._submit("model", self._train, examples)
-        self._publish(np.stack([examples.source, examples.candidates[:, 0]]), events)
+        if self.model.preset.revisits_graph:
+            self._publish(np.stack([examples.source, examples.candidates[:, 0]]), events)
         if self.may_rehearse:
             self.credit.earn(count, self.nodes)
             self._rehearse(self.credit.due_under_load(self.nodes))
@@ -91,7 +96,8 @@ class Learner:
         return self.credit.steps_left(self.nodes) if self.may_rehearse else 0
 
     def rehearse_once(self) -> None:
-        self._rehearse(self.credit.due_when_idle(self.nodes))
+        if self.model.preset.revisits_graph:
+            self._rehearse(self.credit.due_when_idle(self.nodes))
 
     def settle(self) -> None:
         """Wait until the model has taken every step due, and has a row for every node."""
@@ -120,6 +126,7 @@ class Learner:
                 continue
             if relation[start] == len(self.graph.schema.relations):
                 self.graph.add_relation(next(arriving))
+                self._share_schema()
             is_new = relation[start : start + room] >= len(self.graph.schema.relations)
             stop = start + (int(is_new.argmax()) if is_new.any() else room)
             rows = self.batch.extend(events.time[start:stop])
@@ -144,6 +151,10 @@ class Learner:
     def _train(self, examples: Examples[Array]) -> None:
         if outcome := self.model.learn(examples):
             self.ranking.add(*outcome)
+
+    def _share_schema(self) -> None:
+        schema = self.graph.schema
+        self.trainer.submit(self.model.follow_schema, len(schema.relations), len(schema.paths))
 
     def _admit_new_nodes(self) -> None:
         first, self.slots_with_rows = self.slots_with_rows, self.graph.ids.used

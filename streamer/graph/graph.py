@@ -12,6 +12,7 @@ from streamer.examples import (
     BLANK,
     NEGATIVES_PER_GROUP,
     NEIGHBOURHOOD_SIZE,
+    READINGS,
     WALK_LENGTH,
     WALKS_PER_GROUP,
     Examples,
@@ -21,8 +22,8 @@ from streamer.examples import (
 )
 from streamer.graph import counters, layout, sampling, stage
 from streamer.graph.arena import HEADROOM_WORDS, LINE_WORDS, SIZE_CLASSES, WORD_BYTES
+from streamer.graph.degrees import DegreeSampler
 from streamer.graph.ids import IdTable, texts_of
-from streamer.graph.instances import WALKS_PER_EVENT
 from streamer.graph.layout import Events, GraphArrays, arena_over, index_position, slot_of
 from streamer.graph.metapaths import channel_ends
 from streamer.graph.schema import UNKNOWN, Relation, Schema, relations_in
@@ -49,10 +50,14 @@ class Graph:
     def __init__(self, settings: Settings, stored_schema: Mapping[str, Any] | None = None) -> None:
         self.schema = Schema(settings.graph.metapaths, stored_schema)
         self.ids = IdTable()
+        self.reading = READINGS[settings.model.preset]
+        self._by_degree = DegreeSampler() if self.reading.as_in_papers else None
+        pool_limit = 1 << (self.reading.instances - 1).bit_length()  # a ring's is a power of two
         free = np.zeros(SIZE_CLASSES, np.int64)
         free[0] = LINE_WORDS  # word 0 ends a free list, so no block starts there
         self.arrays = GraphArrays(
             stream=np.zeros(1, layout.STREAM),
+            reading=np.array([(pool_limit, self.reading.as_in_papers)], layout.READING),
             nodes=aligned_zeros((1,), layout.NODE),
             changed=np.zeros(1, np.bool_),
             slot_index=np.zeros(2, layout.SLOT_BY_NUMBER),
@@ -119,12 +124,15 @@ class Graph:
         probes = _NO_PROBES
         if rivals is not None:
             each = len(rivals) // len(events)
-            probes = blank_examples(len(events), 1 + each)
+            probes = blank_examples(len(events), 1 + each, self.reading)
             probes.candidates[:, 0] = target
             slots = self.ids.look_up(texts_of(dst_type.repeat(each), rivals))
             probes.candidates[:, 1:] = slots.reshape(-1, each)
         columns = Events(events.time.copy(), source, relation, target, events.weight.copy())
-        done, fresh = 0, np.zeros(WALKS_PER_EVENT, layout.INSTANCE)
+        if self._by_degree:
+            self._by_degree.catch_up(self.ids.types, self.arrays.nodes["events"])
+            self._by_degree.draw(self.arrays.stream, columns, examples.candidates)
+        done, fresh = 0, np.zeros(self.reading.walkers, layout.INSTANCE)
         while done < len(events):
             self.reserve(HEADROOM_WORDS)
             done = stage.learn_events(
@@ -147,10 +155,10 @@ class Graph:
         src_type, relation, dst_type = np.array(ids, np.int32)[places].T.copy()
         source = self.ids.look_up(texts_of(src_type, events.src))
         target = self.ids.look_up(texts_of(dst_type, events.dst))
-        examples = blank_examples(len(events), 1)
+        examples = blank_examples(len(events), 1, self.reading)
         examples.candidates[:, 0] = target
         columns = Events(events.time.copy(), source, relation, target, events.weight.copy())
-        fresh = np.zeros(WALKS_PER_EVENT, layout.INSTANCE)
+        fresh = np.zeros(self.reading.walkers, layout.INSTANCE)
         stage.read_examples(self.arrays, columns, fresh, examples)
         return examples
 

@@ -4,7 +4,7 @@ from streamer.examples import HISTORY_LENGTH, OTHER_IN, OTHER_OUT, SAME_RELATION
 from streamer.graph.arena import ENTRY_WORDS, HISTORY_WORDS, held, latest, push
 from streamer.graph.counters import age_at
 from streamer.graph.layout import IN, MAX_CHANNELS, MAX_TARGETS, OUT, GraphArrays, slot_of
-from streamer.kernels import Array, Record, inlined
+from streamer.kernels import Array, Record, inlined, kernel
 
 NO_HISTORY = -1
 
@@ -111,3 +111,34 @@ def read_history(
         if index != own and column < HISTORY_LENGTH:
             room = min(column + share, HISTORY_LENGTH)
             column = _copy_latest(graph, histories[index], time, examples, row, column, room)
+
+
+@inlined
+def _insert_by_age(slots: Array, ages: Array, filled: int, slot: int, age: float) -> None:
+    """Keep the youngest, in order. `filled` counts the earlier calls."""
+    column = min(filled, len(slots))
+    while column and ages[column - 1] > age:
+        if column < len(slots):
+            slots[column], ages[column] = slots[column - 1], ages[column - 1]
+        column -= 1
+    if column < len(slots):
+        slots[column], ages[column] = slot, age
+
+
+@kernel
+def read_latest(graph: GraphArrays, node: Record, time: int, slots: Array, ages: Array) -> None:
+    """The node's latest neighbours not met at `time`, whatever the relation and direction."""
+    stream, entries = graph.stream[0], graph.arena.entries
+    limit, filled = stream.history_limit, 0
+    for index in range(node.directory.start, node.directory.start + node.directory.added):
+        ring, enough = graph.arena.histories[index].ring, filled + len(slots)
+        for back in range(count_ties(entries, ring, time, limit), held(ring, limit)):
+            if filled == enough:
+                break
+            entry = entries[latest(ring, back, limit)]
+            if entry.time != time:
+                slot = slot_of(graph.slot_index, entry.neighbour)
+                _insert_by_age(slots, ages, filled, slot, age_at(time, entry.time))
+                filled += 1
+    for column in range(len(ages)):
+        ages[column] *= stream.rates[0]

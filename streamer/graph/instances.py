@@ -4,13 +4,12 @@ import numpy as np
 
 from streamer.config import MAX_HOPS
 from streamer.draws import WALK, below, draw, scramble
-from streamer.examples import POOL_SIZE, Examples
+from streamer.examples import BLANK, Examples
 from streamer.graph.arena import INSTANCE_WORDS, held, latest, push
 from streamer.graph.histories import NO_HISTORY, count_ties, find_history
-from streamer.graph.layout import NO_NODE, Arena, GraphArrays, slot_of
-from streamer.kernels import Array, Record, inlined, prefetch
+from streamer.graph.layout import NO_NODE, GraphArrays, slot_of
+from streamer.kernels import Array, Record, inlined, kernel, prefetch
 
-WALKS_PER_EVENT = 2
 # A walker picks among this many of a history's latest entries.
 WALK_FAN_OUT = 32
 NO_ENTRY = NO_PATH = -1
@@ -93,7 +92,7 @@ def walk_fresh(graph: GraphArrays, node: Record, relation: int, time: int, fresh
     """Walk for the stream's next event. Returns how many instances are now in `fresh`."""
     stream, end_type = graph.stream[0], graph.relations[relation].dst_type
     bits, walkers = draw(stream.seed, stream.events, WALK), 0
-    while walkers < WALKS_PER_EVENT and node.directory.added:
+    while walkers < len(fresh) and node.directory.added:
         bits = scramble(bits)
         fresh[walkers].path = _pick_path(graph, node, end_type, time, bits)
         if fresh[walkers].path == NO_PATH:
@@ -116,9 +115,10 @@ def walk_fresh(graph: GraphArrays, node: Record, relation: int, time: int, fresh
 
 
 @inlined
-def keep_in_pool(arena: Arena, node: Record, fresh: Array, found: int) -> None:
+def keep_in_pool(graph: GraphArrays, node: Record, fresh: Array, found: int) -> None:
+    arena, limit = graph.arena, graph.reading[0].pool_limit
     for walker in range(found):
-        index = push(arena.words, arena.free, node.pool, INSTANCE_WORDS, POOL_SIZE)
+        index = push(arena.words, arena.free, node.pool, INSTANCE_WORDS, limit)
         arena.instances[index] = fresh[walker]
 
 
@@ -139,11 +139,12 @@ def read_instances(
     row: int,
 ) -> None:
     """The fresh instances, then the pool's latest, less those with an edge at `time`."""
-    for column in range(min(found + held(node.pool, POOL_SIZE), POOL_SIZE)):
+    limit = graph.reading[0].pool_limit
+    for column in range(min(found + held(node.pool, limit), examples.instances.shape[1])):
         if column < found:
             instance = fresh[column]
         else:
-            instance = graph.arena.instances[latest(node.pool, column - found, POOL_SIZE)]
+            instance = graph.arena.instances[latest(node.pool, column - found, limit)]
         hops = graph.paths[instance.path].hops
         has_tie = False
         for hop in range(hops):
@@ -155,3 +156,26 @@ def read_instances(
             examples.instances[row, column, hop] = slot_of(graph.slot_index, instance.nodes[hop])
             age = _edge_age(instance, hop, time)
             examples.instance_age[row, column, hop] = age * graph.stream[0].rates[0]
+
+
+@inlined
+def _are_alike(examples: Examples[Array], row: int, one: int, other: int) -> bool:
+    nodes, ages = examples.instances[row], examples.instance_age[row]
+    for hop in range(MAX_HOPS):
+        if nodes[one, hop] != nodes[other, hop] or ages[one, hop] != ages[other, hop]:
+            return False
+    is_same_path: bool = examples.instance_path[row, one] == examples.instance_path[row, other]
+    return is_same_path
+
+
+@kernel
+def blank_repeats(examples: Examples[Array], row: int) -> None:
+    """Leave one of each instance, where walkers found it several times."""
+    for column in range(examples.instances.shape[1]):
+        if examples.instances[row, column, 0] == BLANK:
+            continue
+        for earlier in range(column):
+            if _are_alike(examples, row, earlier, column):
+                for hop in range(MAX_HOPS):
+                    examples.instances[row, column, hop] = BLANK
+                break

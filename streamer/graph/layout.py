@@ -105,6 +105,9 @@ STREAM = np.dtype(
     align=True,
 )
 
+# What the kernels need of the preset's `Reading`. It follows from the settings, and is not stored.
+READING = np.dtype([("pool_limit", "i8"), ("as_in_papers", "?")], align=True)
+
 SLOT_BY_NUMBER = np.dtype([("number", "i8"), ("slot", "i8")], align=True)
 
 
@@ -121,6 +124,7 @@ class Arena(NamedTuple):
 
 class GraphArrays(NamedTuple):
     stream: Array  # [1] STREAM
+    reading: Array  # [1] READING
     nodes: Array  # [slots] NODE
     changed: Array  # [slots] whether the node awaits a commit
     slot_index: Array  # SLOT_BY_NUMBER, open addressing, at most half full

@@ -4,7 +4,6 @@ A node's row is its record, its directory, each history's entries, then its pool
 pairs is a row of its own, so that an event does not make a commit rewrite a thousand of them.
 """
 
-from streamer.examples import POOL_SIZE
 from streamer.graph.arena import (
     ENTRY_WORDS,
     HISTORY_WORDS,
@@ -63,7 +62,7 @@ def pack_nodes(
         at = _put_ring(arena.words, node.directory, HISTORY_WORDS, MAX_CHANNELS, out, at)
         for index in range(node.directory.start, node.directory.start + node.directory.added):
             at = _put_ring(arena.words, arena.histories[index].ring, ENTRY_WORDS, limit, out, at)
-        at = _put_ring(arena.words, node.pool, INSTANCE_WORDS, POOL_SIZE, out, at)
+        at = _put_ring(arena.words, node.pool, INSTANCE_WORDS, graph.reading[0].pool_limit, out, at)
         if at > len(out):
             return row
         copy_words(node_words, slot * NODE_WORDS, out, offsets[row], NODE_WORDS)
@@ -87,7 +86,7 @@ def unpack_nodes(graph: GraphArrays, node_words: Array, keys: Array, rows: Array
             targets = graph.relations[history.channel // 2].targets
             if history.channel % 2 == IN and history.target_rank >= targets.added - MAX_TARGETS:
                 arena.words[targets.start + history.target_rank % MAX_TARGETS] = number
-        at = _take_ring(arena, node.pool, INSTANCE_WORDS, POOL_SIZE, rows, at)
+        at = _take_ring(arena, node.pool, INSTANCE_WORDS, graph.reading[0].pool_limit, rows, at)
         if node.pairs_capacity:
             allocate_pairs(arena.words, arena.free, node, node.pairs_capacity)
 

@@ -5,8 +5,8 @@ from streamer.draws import NEGATIVE, SAMPLE, below, draw, scramble
 from streamer.examples import BLANK, IS_SOURCE, POOL_SIZE, RECEIVED, SENT, WALK_HITS, Examples
 from streamer.graph.arena import HEADROOM_WORDS, held
 from streamer.graph.counters import count_event, observe_gap, read_counter
-from streamer.graph.histories import read_history, remember
-from streamer.graph.instances import keep_in_pool, read_instances, walk_fresh
+from streamer.graph.histories import read_history, read_latest, remember
+from streamer.graph.instances import blank_repeats, keep_in_pool, read_instances, walk_fresh
 from streamer.graph.layout import CLOCK_WINDOW, IN, MAX_TARGETS, OUT, Events, GraphArrays, slot_of
 from streamer.graph.pairs import count_pair, read_pair
 from streamer.kernels import Array, Record, inlined, kernel, prefetch
@@ -50,7 +50,7 @@ def _read_candidates(graph: GraphArrays, time: int, examples: Examples[Array], r
         features[IS_SOURCE] = slot == examples.source[row]
         for hop in range(MAX_HOPS):
             hits = 0
-            for instance in range(POOL_SIZE):
+            for instance in range(examples.instances.shape[1]):
                 hits += examples.instances[row, instance, hop] == slot
             features[WALK_HITS + hop] = hits
 
@@ -75,9 +75,14 @@ def read_example(
         for slot in examples.candidates[row]:
             prefetch(graph.nodes, slot, 0)
             prefetch(graph.nodes, slot, 1)
-    read_history(graph, source, time, examples, row)
+    if graph.reading[0].as_in_papers:
+        read_latest(graph, source, time, examples.history[row], examples.history_age[row])
+    else:
+        read_history(graph, source, time, examples, row)
     found = walk_fresh(graph, source, relation, time, fresh)
     read_instances(graph, source, time, fresh, found, examples, row)
+    if graph.reading[0].as_in_papers:
+        blank_repeats(examples, row)
     if has_features:
         _read_activity(source, time, graph.stream[0], examples.source_features[row])
         _read_candidates(graph, time, examples, row)
@@ -154,9 +159,10 @@ def learn_events(
         lot = draw(graph.stream[0].seed, graph.stream[0].events, SAMPLE)
         examples.vectors_only[event] = below(lot, features_one_in) != 0
         examples.candidates[event, 0] = events.target[event]
-        draw_negatives(graph, events.relation[event], examples.candidates[event])
+        if not graph.reading[0].as_in_papers:  # or else they have been drawn by degree
+            draw_negatives(graph, events.relation[event], examples.candidates[event])
         found = read_example(graph, events, event, fresh, examples, event)
-        keep_in_pool(graph.arena, graph.nodes[events.source[event]], fresh, found)
+        keep_in_pool(graph, graph.nodes[events.source[event]], fresh, found)
         _add_event(graph, events, event)
     return len(events.time)
 

@@ -32,6 +32,15 @@ def gather(table: Array, slots: Array, out: Array) -> None:
 
 
 @kernel
+def differences(table: Array, pairs: Array, out: Array) -> None:
+    for rank in range(len(pairs)):
+        _prefetch_row(table, pairs[min(rank + ROWS_AHEAD, len(pairs) - 1), 1])
+        first, second, difference = table[pairs[rank, 0]], table[pairs[rank, 1]], out[rank]
+        for axis in range(len(first)):
+            difference[axis] = first[axis] - second[axis]
+
+
+@kernel
 def assign(table: Array, changed: Array, slots: Array, rows: Array) -> None:
     for rank, slot in enumerate(slots):
         _prefetch_row(table, slots[min(rank + ROWS_AHEAD, len(slots) - 1)])

@@ -9,16 +9,25 @@ All weights but f's layers are per relation.
 """
 
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from streamer.config import MAX_HOPS, MAX_METAPATHS
-from streamer.examples import BLANK, CANDIDATE_FEATURES, HISTORY_KINDS, SOURCE_FEATURES, Examples
-from streamer.models.rows import RowTable
+from streamer.config import MAX_HOPS, MAX_METAPATHS, Settings
+from streamer.examples import (
+    BLANK,
+    CANDIDATE_FEATURES,
+    HISTORY_KINDS,
+    SOURCE_FEATURES,
+    Examples,
+    Neighbourhoods,
+    Walks,
+)
+from streamer.models.mean import OWN_SHARE, MeanEncoder
+from streamer.models.preset import FIRST_LENGTH, Named, Preset, RowSteps, logistic_losses
+from streamer.models.rows import RowGradient, RowTable, dense_gradient, row_table
 from streamer.models.weights import Weights
 
 HIDDEN = 48
@@ -74,7 +83,7 @@ def _decayed_weights(
 
 
 def query_parts(
-    weights: Mapping[str, Tensor], examples: Examples[Tensor], own: Tensor, targets: RowTable
+    weights: Named, examples: Examples[Tensor], own: Tensor, targets: RowTable
 ) -> list[Tensor]:
     """The three terms of q, each [B, dim]."""
     relation = examples.relation
@@ -101,7 +110,7 @@ def query_of(parts: list[Tensor]) -> Tensor:
 
 
 def intensity(
-    weights: Mapping[str, Tensor], examples: Examples[Tensor], own: Tensor, targets: RowTable
+    weights: Named, examples: Examples[Tensor], own: Tensor, targets: RowTable
 ) -> Intensity:
     """`own` [B, dim] is u of each source, and `targets` holds v."""
     parts = query_parts(weights, examples, own, targets)
@@ -126,10 +135,76 @@ def intensity(
 
 def losses(scores: Intensity) -> tuple[Tensor, Tensor]:
     """Per event, with candidate 0 true: a logistic loss for f, and a softmax for the vectors."""
-    log_intensity = scores.log_intensity
-    logistic = softplus(-log_intensity[:, 0]) + softplus(log_intensity[:, 1:]).sum(1)
-    return logistic, vector_loss(scores.vector_term)
+    return logistic_losses(scores.log_intensity), vector_loss(scores.vector_term)
 
 
 def vector_loss(vector_term: Tensor) -> Tensor:
     return -vector_term.log_softmax(1)[:, 0]
+
+
+class Hawkes(Preset):
+    revisits_graph = True
+
+    def __init__(self, settings: Settings, device: torch.device) -> None:
+        dim = settings.model.dim
+        self.sources = row_table(dim, device)  # u
+        self.targets = row_table(dim, device)  # v
+        self.published = row_table(dim, device)  # h
+        self.tables = {
+            "sources": self.sources,
+            "targets": self.targets,
+            "published": self.published,
+        }
+        self.weights = first_weights(settings.seed, device)
+        self.encoder = MeanEncoder(dim, device)
+
+    def admit(self, slots: Tensor, directions: Tensor) -> None:
+        """v stays zero, so a new target looks like a blank one."""
+        self.sources.assign(slots, FIRST_LENGTH * directions)
+        self.published.assign(slots, OWN_SHARE * directions)
+
+    def score(self, weights: Named, examples: Examples[Tensor]) -> Tensor:
+        return self._intensity(weights, examples).log_intensity
+
+    def losses(self, weights: Named, examples: Examples[Tensor]) -> tuple[Tensor, Tensor]:
+        scores = self._intensity(weights, examples)
+        logistic, softmax = losses(scores)
+        return logistic + softmax, scores.log_intensity
+
+    def row_gradients(self, weights: Named, examples: Examples[Tensor], share: Tensor) -> RowSteps:
+        own = self.sources.gather(examples.source).requires_grad_()
+        query = query_of(query_parts(weights, examples, own, self.targets))
+        term = self.targets.dots(examples.candidates, query)
+        by_own, by_term = torch.autograd.grad(vector_loss(term) @ share, [own, term])
+        return [
+            (self.sources, dense_gradient(examples.source, by_own)),
+            (self.targets, RowGradient(examples.candidates, by_term, query.detach())),
+        ]
+
+    def path_logits(self, weights: Named) -> Tensor:
+        return weights["path"]
+
+    def walk_gradients(self, walks: Walks[Tensor]) -> RowSteps:
+        """Of a softmax of ⟨u_start, v_hop⟩ against each group's negatives."""
+        start = self.sources.gather(walks.start).requires_grad_()
+        negatives = self.targets.gather(walks.negatives).requires_grad_()
+        near = self.targets.dots(walks.hops, start)
+        far = start.view(len(negatives), -1, start.shape[1]) @ negatives.transpose(1, 2)
+        each = softplus(far.logsumexp(2).view(-1, 1) - near) * (walks.hops != BLANK)
+        loss = each.mean(1).sum()
+        by_start, by_negative, by_near = torch.autograd.grad(loss, [start, negatives, near])
+        return [
+            (self.sources, dense_gradient(walks.start, by_start)),
+            (self.targets, RowGradient(walks.hops, by_near, start.detach())),
+            (self.targets, dense_gradient(walks.negatives, by_negative)),
+        ]
+
+    def publish(self, sample: Neighbourhoods[Tensor]) -> None:
+        own = self.sources.gather(sample.centre).add_(self.targets.gather(sample.centre))
+        self.encoder.refresh(sample, own, self.published)
+
+    def buffers(self) -> dict[str, Tensor]:
+        return {"centre": self.encoder.centre}
+
+    def _intensity(self, weights: Named, examples: Examples[Tensor]) -> Intensity:
+        return intensity(weights, examples, self.sources.gather(examples.source), self.targets)

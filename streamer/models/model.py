@@ -1,24 +1,28 @@
 """The whole model: its tables and weights, and the steps that change them."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from streamer.config import Settings
 from streamer.errors import DivergedError, SettingsError
-from streamer.examples import BLANK, Examples, Neighbourhoods, Walks, with_features
+from streamer.examples import Examples, Neighbourhoods, Walks, with_features
 from streamer.kernels import Array
-from streamer.models import hawkes
 from streamer.models.cpu_rows import unit_vectors
-from streamer.models.mean import OWN_SHARE, MeanEncoder
-from streamer.models.rows import RowGradient, dense_gradient, row_table
+from streamer.models.hawkes import Hawkes
+from streamer.models.htne import Htne
+from streamer.models.preset import Preset, RowSteps
+from streamer.models.thine import Thine
 
-FIRST_LENGTH = 0.3
+PRESETS: dict[str, Callable[[Settings, torch.device], Preset]] = {
+    "hawkes": Hawkes,
+    "thine": Thine,
+    "htne": Htne,
+}
 MOST_SKIPS_IN_A_ROW = 20
 LOSS_MEMORY_STEPS = 50
 
@@ -33,20 +37,15 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cpu")
 
 
+def _factors(steps: RowSteps) -> list[Tensor]:
+    return [factor for _, step in steps for factor in (step.coefficients, step.directions)]
+
+
 class Model:
     def __init__(self, settings: Settings, device: torch.device) -> None:
         self.settings, self.device = settings, device
-        dim = settings.model.dim
-        self.sources = row_table(dim, device)  # u
-        self.targets = row_table(dim, device)  # v
-        self.published = row_table(dim, device)  # h
-        self.tables = {
-            "sources": self.sources,
-            "targets": self.targets,
-            "published": self.published,
-        }
-        self.weights = hawkes.first_weights(settings.seed, device)
-        self.encoder = MeanEncoder(dim, device)
+        self.preset = PRESETS[settings.model.preset](settings, device)
+        self.tables, self.weights = self.preset.tables, self.preset.weights
         self.loss = 0.0  # of recent steps, per event
         self.steps = 0
         self.skipped_steps = 0
@@ -56,23 +55,24 @@ class Model:
         for table in self.tables.values():
             table.reserve(slots)
 
+    def follow_schema(self, relations: int, paths: int) -> None:
+        self.preset.relations, self.preset.paths = relations, paths
+
     def admit(self, first_slot: int, numbers: Array) -> None:
-        """Give new nodes their first rows. v stays zero, so a new target looks like a blank one."""
+        """Give new nodes their first rows."""
         self.reserve(first_slot + len(numbers))
         first = np.empty((len(numbers), self.settings.model.dim), np.float32)
         unit_vectors(self.settings.seed, numbers, first)
         rows = torch.from_numpy(first).to(self.device)
         slots = torch.arange(first_slot, first_slot + len(numbers), device=self.device)
-        self.sources.assign(slots, FIRST_LENGTH * rows)
-        self.published.assign(slots, OWN_SHARE * rows)
+        self.preset.admit(slots, rows)
 
     @torch.no_grad()
     def score(self, arrays: Examples[Array]) -> Array:
         """Log-intensities, [B, C]."""
         known = np.minimum(arrays.relation, self.weights.relations)
         examples = self._tensors(arrays._replace(relation=known))
-        weights, own = self.weights.named(self.weights.values), self.sources.gather(examples.source)
-        return hawkes.intensity(weights, examples, own, self.targets).log_intensity.cpu().numpy()
+        return self.preset.score(self.weights.named(self.weights.values), examples).cpu().numpy()
 
     def learn(self, arrays: Examples[Array]) -> tuple[Examples[Array], Array] | None:
         """One step on a batch: the vectors from every event, the weights from those with features.
@@ -80,88 +80,72 @@ class Model:
         Returns the latter, with their log-intensities from before the step, if there was one.
         """
         self.weights.reserve(int(arrays.relation.max()) + 1)
-        by_source, by_target = self._row_gradients(self._tensors(arrays))
-        checked = [by_source.directions, by_target.coefficients, by_target.directions]
+        examples, weights = self._tensors(arrays), self.weights.named(self.weights.values)
+        # Summed, so that a row's gradient does not depend on the size of its batch.
+        share = examples.weight / examples.weight.mean()
+        steps = self.preset.row_gradients(weights, examples, share)
+        checked = _factors(steps)
         if sample := with_features(arrays):
             loss, by_weight, log_intensity = self._weight_gradient(self._tensors(sample))
             checked += [loss, by_weight]
         if not self._is_sound("learn", checked):
             return None
-        rates = self.settings.model
-        self.sources.descend(by_source, rates.row_rate)
-        self.targets.descend(by_target, rates.row_rate)
+        self._descend(steps)
         self.steps += 1
         if not sample:
             return None
-        self.weights.descend(by_weight, rates.weight_rate)
+        self.weights.descend(by_weight, self.settings.model.weight_rate)
         self.loss += (loss.item() - self.loss) / min(self.steps, LOSS_MEMORY_STEPS)
         return sample, log_intensity.cpu().numpy()
 
     def rehearse(self, arrays: Walks[Array]) -> None:
-        """One step on walks: a softmax of ⟨u_start, v_hop⟩ against each group's negatives."""
-        walks = self._tensors(arrays)
-        start = self.sources.gather(walks.start).requires_grad_()
-        negatives = self.targets.gather(walks.negatives).requires_grad_()
-        near = self.targets.dots(walks.hops, start)
-        far = start.view(len(negatives), -1, start.shape[1]) @ negatives.transpose(1, 2)
-        each = softplus(far.logsumexp(2).view(-1, 1) - near) * (walks.hops != BLANK)
-        loss = each.mean(1).sum()
-        by_start, by_negative, by_near = torch.autograd.grad(loss, [start, negatives, near])
-        if not self._is_sound("rehearse", [loss, by_start, by_negative, by_near, start]):
-            return
-        rate = self.settings.model.row_rate
-        self.sources.descend(dense_gradient(walks.start, by_start), rate)
-        self.targets.descend(RowGradient(walks.hops, by_near, start.detach()), rate)
-        self.targets.descend(dense_gradient(walks.negatives, by_negative), rate)
+        """One step on walks."""
+        steps = self.preset.walk_gradients(self._tensors(arrays))
+        if self._is_sound("rehearse", _factors(steps)):
+            self._descend(steps)
 
     @torch.no_grad()
     def publish(self, arrays: Neighbourhoods[Array]) -> None:
-        sample = self._tensors(arrays)
-        own = self.sources.gather(sample.centre).add_(self.targets.gather(sample.centre))
-        self.encoder.refresh(sample, own, self.published)
+        self.preset.publish(self._tensors(arrays))
 
     def vectors(self, slots: Array) -> Array:
-        return self.published.gather(torch.from_numpy(slots).to(self.device)).cpu().numpy()
+        return self.preset.published.gather(torch.from_numpy(slots).to(self.device)).cpu().numpy()
 
     def path_logits(self) -> Array:
         """log ω, less a constant, as [relations, paths]."""
-        return self.weights.named(self.weights.values.clone())["path"].cpu().numpy()
+        weights = self.weights.named(self.weights.values.clone())
+        return self.preset.path_logits(weights).cpu().numpy()
 
     def device_memory_bytes(self) -> int:
         return torch.cuda.memory_reserved(self.device) if self.device.type == "cuda" else 0
 
     def small_arrays(self) -> dict[str, Array]:
+        buffers = {name: tensor.cpu().numpy() for name, tensor in self.preset.buffers().items()}
         return self.weights.arrays() | {
-            "centre": self.encoder.centre.cpu().numpy(),
+            **buffers,
             "progress": np.array([self.steps, self.skipped_steps]),
             "loss": np.array(self.loss),
         }
 
     def restore(self, small: Mapping[str, Array]) -> None:
         self.weights.restore(small)
-        self.encoder.centre.copy_(torch.from_numpy(small["centre"]))
+        for name, tensor in self.preset.buffers().items():
+            tensor.copy_(torch.from_numpy(small[name]))
         self.steps, self.skipped_steps = small["progress"].tolist()
         self.loss = float(small["loss"])
 
-    def _row_gradients(self, examples: Examples[Tensor]) -> tuple[RowGradient, RowGradient]:
-        own = self.sources.gather(examples.source).requires_grad_()
-        weights = self.weights.named(self.weights.values)
-        query = hawkes.query_of(hawkes.query_parts(weights, examples, own, self.targets))
-        term = self.targets.dots(examples.candidates, query)
-        # Summed, so that a row's gradient does not depend on the size of its batch.
-        loss = hawkes.vector_loss(term) @ (examples.weight / examples.weight.mean())
-        by_own, by_term = torch.autograd.grad(loss, [own, term])
-        by_target = RowGradient(examples.candidates, by_term, query.detach())
-        return dense_gradient(examples.source, by_own), by_target
+    def _descend(self, steps: RowSteps) -> None:
+        for table, gradient in steps:
+            table.descend(gradient, self.settings.model.row_rate)
 
     def _weight_gradient(self, examples: Examples[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         """The mean loss, its gradient, and the log-intensities."""
         values = self.weights.values.detach().requires_grad_()
-        own = self.sources.gather(examples.source)
-        scores = hawkes.intensity(self.weights.named(values), examples, own, self.targets)
-        logistic, softmax = hawkes.losses(scores)
-        loss = (logistic + softmax) @ (examples.weight / examples.weight.sum())
-        return loss, torch.autograd.grad(loss, values)[0], scores.log_intensity.detach()
+        losses, log_intensity = self.preset.losses(self.weights.named(values), examples)
+        loss = losses @ (examples.weight / examples.weight.sum())
+        # A preset may have no shared weights.
+        gradient = torch.autograd.grad(loss, values)[0] if len(values) else values.detach()
+        return loss, gradient, log_intensity.detach()
 
     def _tensors(self, arrays: tuple[Array, ...]) -> Any:
         return type(arrays)(*(torch.from_numpy(array).to(self.device) for array in arrays))

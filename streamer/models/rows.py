@@ -61,6 +61,14 @@ class RowTable:
         """[...] slots to a copy of their rows, [..., dim]."""
         return self.values.index_select(0, slots.reshape(-1)).view(*slots.shape, -1)
 
+    def differences(self, pairs: Tensor) -> Tensor:
+        """[N, 2] slots to the first one's row less the second's, [N, dim]."""
+        return self.gather(pairs[:, 0]).sub_(self.gather(pairs[:, 1]))
+
+    def if_trained(self, slots: Tensor) -> Tensor:
+        """The slots, with BLANK for those whose rows no step has moved."""
+        return slots * (self.energy[slots] > 0)
+
     def assign(self, slots: Tensor, rows: Tensor) -> None:
         """Replace the rows of distinct slots."""
         index = slots.long()
@@ -130,6 +138,11 @@ class CpuRowTable(RowTable):
         out = self.values.new_empty(slots.numel(), self.values.shape[1])
         cpu_rows.gather(self.values.numpy(), _array(slots.int()).reshape(-1), out.numpy())
         return out.view(*slots.shape, -1)
+
+    def differences(self, pairs: Tensor) -> Tensor:
+        out = self._zeros((len(pairs), self.values.shape[1]), np.float32)
+        cpu_rows.differences(self.values.numpy(), _array(pairs), out.numpy())
+        return out
 
     def assign(self, slots: Tensor, rows: Tensor) -> None:
         table, changed = self.values.numpy(), self.changed.numpy()

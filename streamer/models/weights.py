@@ -25,16 +25,17 @@ class Weights:
         self._widths = dict(per_relation)
         self._row_width = sum(per_relation.values())
         self._shared_size = sum(tensor.numel() for tensor in shared.values())
-        self.values = torch.cat([tensor.flatten() for tensor in shared.values()]).to(device)
+        parts = [tensor.flatten() for tensor in shared.values()]
+        self.values = torch.cat(parts or [torch.zeros(0, dtype=torch.float32)]).to(device)
         self._moments = self.values.new_zeros(2, len(self.values))
         self._steps = 0
 
     @property
     def relations(self) -> int:
-        return (len(self.values) - self._shared_size) // self._row_width
+        return (len(self.values) - self._shared_size) // max(self._row_width, 1)
 
     def reserve(self, relations: int) -> None:
-        if relations > self.relations:
+        if self._row_width and relations > self.relations:
             padding = 0, (relations - self.relations) * self._row_width
             self.values = torch.nn.functional.pad(self.values, padding)
             self._moments = torch.nn.functional.pad(self._moments, padding)
@@ -43,8 +44,9 @@ class Weights:
         """The parts of `values`. Relation tables end in one more row, of zeros, for any other."""
         sizes = [shape.numel() for shape in self._shapes.values()]
         *shared, rows = torch.split(values, [*sizes, len(values) - self._shared_size])
-        table = torch.nn.functional.pad(rows, (0, self._row_width)).view(-1, self._row_width)
-        columns = torch.split(table, list(self._widths.values()), 1)
+        padded = torch.nn.functional.pad(rows, (0, self._row_width))
+        table = padded.view(self.relations + 1, self._row_width)
+        columns = torch.split(table, list(self._widths.values()), 1) if self._widths else ()
         shaped = [
             part.view(shape) for part, shape in zip(shared, self._shapes.values(), strict=True)
         ]

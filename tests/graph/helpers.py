@@ -17,6 +17,7 @@ from streamer.graph.graph import Graph
 HISTORY_LIMIT = 16
 CANDIDATES = 4
 BLANK_NAME = ""
+CO_VIEW = [["view", "~view", "view"]]
 TYPE_PAIRS = ("ui", "uu", "ic")
 
 
@@ -83,8 +84,10 @@ def batch_of(events):
     )
 
 
-def graph_settings(seed=0, **graph):
-    return resolve({"seed": seed, "graph": {"history": HISTORY_LIMIT} | graph})
+def graph_settings(seed=0, preset="hawkes", **graph):
+    return resolve(
+        {"seed": seed, "model.preset": preset, "graph": {"history": HISTORY_LIMIT} | graph}
+    )
 
 
 def new_graph(**options):
@@ -97,7 +100,7 @@ def new_graph(**options):
 
 def learn(graph, events, candidates=CANDIDATES):
     """Each event's example, with names in place of slots."""
-    batch, examples = batch_of(events), blank_examples(len(events), candidates)
+    batch, examples = batch_of(events), blank_examples(len(events), candidates, graph.reading)
     ids, new = graph.schema.plan(batch)
     relations = [event.relation for event in events]
     arrivals = {relations.index(relation): relation for relation in new}

@@ -13,7 +13,7 @@ from streamer.examples import (
 )
 from streamer.graph.layout import IN, OUT
 from streamer.graph.pairs import RANK_HORIZON
-from tests.graph.helpers import HISTORY_LIMIT
+from tests.graph.helpers import BLANK_NAME, HISTORY_LIMIT
 
 
 def decay(spent):
@@ -103,3 +103,19 @@ def edge_times(earlier, start, relation, direction, end):
     return [
         each.time for each in earlier if (each.src, each.dst, each.relation) == (*ends, relation)
     ]
+
+
+def assert_real_paths(graph, events, examples):
+    """Returns how many instances there were."""
+    relations, rate = list(graph.schema.relations), graph.stream["rates"][0]
+    found = np.argwhere(examples.instances[:, :, 0] != BLANK_NAME)
+    for row, column in found:
+        event, nodes = events[row], examples.instances[row, column]
+        path = graph.schema.paths[examples.instance_path[row, column]]
+        assert (nodes[len(path) :] == BLANK_NAME).all()
+        ages = examples.instance_age[row, column]
+        for start, channel, end, age in zip([event.src, *nodes], path, nodes, ages, strict=False):
+            times = edge_times(events[:row], start, relations[channel // 2], channel % 2, end)
+            possible = [abs(event.time - time) * rate for time in times if time != event.time]
+            assert np.isclose(possible, age, rtol=1e-4).any()
+    return len(found)

@@ -1,14 +1,12 @@
 from itertools import pairwise
 
-import numpy as np
 from hypothesis import given
 
 from streamer.config import MAX_HOPS
-from streamer.examples import POOL_SIZE, WALK_HITS
-from streamer.graph.instances import WALKS_PER_EVENT
-from tests.graph import reference
+from streamer.examples import DEFAULT_READING, POOL_SIZE, WALK_HITS
 from tests.graph.helpers import (
     BLANK_NAME,
+    CO_VIEW,
     Event,
     any_streams,
     learn,
@@ -17,26 +15,9 @@ from tests.graph.helpers import (
     read,
     streams,
 )
+from tests.graph.reference import assert_real_paths
 
-CO_VIEW = [["view", "~view", "view"]]
-
-
-def assert_real_paths(graph, events, examples):
-    """Returns how many instances there were."""
-    relations, rate = list(graph.schema.relations), graph.stream["rates"][0]
-    found = np.argwhere(examples.instances[:, :, 0] != BLANK_NAME)
-    for row, column in found:
-        event, nodes = events[row], examples.instances[row, column]
-        path = graph.schema.paths[examples.instance_path[row, column]]
-        assert (nodes[len(path) :] == BLANK_NAME).all()
-        ages = examples.instance_age[row, column]
-        for start, channel, end, age in zip([event.src, *nodes], path, nodes, ages, strict=False):
-            times = reference.edge_times(
-                events[:row], start, relations[channel // 2], channel % 2, end
-            )
-            possible = [abs(event.time - time) * rate for time in times if time != event.time]
-            assert np.isclose(possible, age, rtol=1e-4).any()
-    return len(found)
+WALKS_PER_EVENT = DEFAULT_READING.walkers
 
 
 @given(any_streams(count=(1, 80)))

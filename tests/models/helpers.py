@@ -9,6 +9,7 @@ from streamer.examples import (
     HISTORY_KINDS,
     NEGATIVES_PER_GROUP,
     NEIGHBOURHOOD_SIZE,
+    READINGS,
     SLOT_FIELDS,
     WALK_LENGTH,
     WALKS_PER_GROUP,
@@ -29,9 +30,12 @@ def random_slots(draws, *shape):
     return slots
 
 
-def random_examples(seed, count=12, candidates=4):
+def random_examples(seed, count=12, candidates=4, preset="hawkes"):
     """The first has no history and no instances."""
-    draws, examples = np.random.default_rng(seed), blank_examples(count, candidates)
+    draws, examples = (
+        np.random.default_rng(seed),
+        blank_examples(count, candidates, READINGS[preset]),
+    )
     for name, block in examples._asdict().items():
         if name in SLOT_FIELDS:
             block[...] = random_slots(draws, *block.shape)
@@ -76,8 +80,9 @@ def filled(table_class, dim=DIM, seed=0, device=CPU):
     return table
 
 
-def new_model(device=CPU, seed=0):
-    model = Model(resolve({"model.dim": DIM, "seed": seed}), device)
+def new_model(device=CPU, seed=0, preset="hawkes"):
+    model = Model(resolve({"model.dim": DIM, "model.preset": preset, "seed": seed}), device)
+    model.follow_schema(RELATIONS, MAX_METAPATHS)
     model.admit(BLANK + 1, np.arange(1, NODES + 1))
     return model
 
@@ -92,7 +97,9 @@ def train(model, seeds):
 
 def state_of(model):
     """A copy of all that training changes, but for the counts of steps."""
-    state = model.weights.arrays() | {"centre": model.encoder.centre.cpu().numpy()}
+    state = model.weights.arrays() | {
+        name: tensor.cpu().numpy() for name, tensor in model.preset.buffers().items()
+    }
     for name, table in model.tables.items():
         state[name] = table.values[: NODES + 1].cpu().numpy()
         state[f"{name} energy"] = table.energy[: NODES + 1].cpu().numpy()

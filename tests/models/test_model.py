@@ -40,7 +40,7 @@ def test_rehearsal_draws_a_start_towards_its_hops_and_away_from_negatives():
     walks.start[:], walks.hops[:], walks.negatives[:] = 1, 2, 3
     for _ in range(5):
         model.rehearse(walks)
-    start, targets = model.sources.values[1], model.targets.values
+    start, targets = model.preset.sources.values[1], model.preset.targets.values
     assert start @ targets[2] > 0 > start @ targets[3]
 
 
@@ -48,9 +48,9 @@ def test_a_heavier_event_pulls_harder():
     def pull(weight):
         model, examples = train(new_model(), range(3)), random_examples(9)
         examples.source[:], examples.weight[:] = np.arange(1, len(examples.source) + 1), 1
-        examples.weight[4], before = weight, model.sources.values[5].clone()
+        examples.weight[4], before = weight, model.preset.sources.values[5].clone()
         model.learn(examples)
-        return (model.sources.values[5] - before).norm()
+        return (model.preset.sources.values[5] - before).norm()
 
     assert pull(5) > pull(1) > pull(0.2)
 
@@ -64,10 +64,10 @@ def test_blank_rows_stay_zero():
 def test_first_vectors_follow_the_seed_and_the_number_but_not_the_slot():
     model, other_seed = new_model(), new_model(seed=1)
     model.admit(NODES + 1, np.array([7]))
-    assert torch.equal(model.sources.values[NODES + 1], model.sources.values[7])
-    assert not torch.equal(model.sources.values[1:8], other_seed.sources.values[1:8])
-    assert len(model.sources.values[1 : NODES + 1].unique(dim=0)) > NODES // 2
-    assert not model.targets.values.any()
+    assert torch.equal(model.preset.sources.values[NODES + 1], model.preset.sources.values[7])
+    assert not torch.equal(model.preset.sources.values[1:8], other_seed.preset.sources.values[1:8])
+    assert len(model.preset.sources.values[1 : NODES + 1].unique(dim=0)) > NODES // 2
+    assert not model.preset.targets.values.any()
 
 
 def test_scoring_changes_nothing_even_for_a_relation_never_seen():
@@ -97,7 +97,7 @@ def test_a_step_that_is_not_finite_changes_nothing(field, value):
 
 def test_a_rehearsal_step_that_overflows_changes_nothing():
     model = train(new_model(), range(3))
-    model.sources.values[5] = model.targets.values[6] = 1e30
+    model.preset.sources.values[5] = model.preset.targets.values[6] = 1e30
     before = state_of(model)
     model.rehearse(random_walks(0))
     assert_equal(state_of(model), before)

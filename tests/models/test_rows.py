@@ -117,3 +117,13 @@ def test_changed_rows_are_keyed_by_number_and_come_back_into_other_slots(form):
     assert torch.equal(restored.energy[numbers[changed]], table.energy[changed])
     table.mark_stored()
     assert not [*table.changed_rows(numbers), *restored.changed_rows(numbers)]
+
+
+@each_form
+@each_dim
+def test_differences_agree_with_plain_indexing(form, dim):
+    table, pairs = (
+        filled(form, dim),
+        torch.from_numpy(random_slots(np.random.default_rng(0), 20, 2)),
+    )
+    assert_close(table.differences(pairs), table.values[pairs[:, 0]] - table.values[pairs[:, 1]])

@@ -7,14 +7,14 @@ from collections import Counter
 import numpy as np
 import pyarrow.compute as pc
 import pyarrow.csv
-from streamer.sources.kafka.address import parse_topics
-from streamer.sources.kafka.source import KafkaSource
 
 from streamer.config import resolve
 from streamer.engine.streamer import Streamer
 from streamer.evaluation.links import evaluate
 from streamer.evaluation.metrics import grouped_average_precision
 from streamer.events import EventBatch
+from streamer.sources.kafka.address import parse_topics
+from streamer.sources.kafka.source import KafkaSource
 from tests.broker import encoded
 from tests.helpers import bits_of, command, csv_lines, exported, shop, status_of
 from tests.service.daemon import Daemon, eventually

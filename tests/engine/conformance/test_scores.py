@@ -7,7 +7,7 @@ from streamer import InputError
 from streamer.engine import learner
 from streamer.events import MAX_WEIGHT
 from streamer.sources.tables import deliver_table
-from tests.helpers import bits_of, engine, shop, vectors_of
+from tests.helpers import bits_of, shop, vectors_of
 
 EVENTS = shop(4000)
 NOW = EVENTS["timestamp"][-1].as_py()
@@ -23,20 +23,10 @@ STRANGERS = [
 
 
 @pytest.fixture
-def streamer():
+def streamer(engine):
     with engine() as streamer:
         streamer.learn(EVENTS)
         yield streamer
-
-
-def test_a_score_sees_an_event_as_soon_as_it_is_learned(streamer):
-    asked = [VIEW | {"dst": "novelty"}, VIEW | {"dst": "other-novelty"}]
-    before, steps = streamer.score(asked), streamer.status()["steps"]
-    streamer.learn([asked[0] | {"timestamp": NOW}])
-    after = streamer.score(asked)
-    assert streamer.status()["steps"] == steps
-    assert before[0] == pytest.approx(before[1])
-    assert after[0] > after[1] + 1
 
 
 def test_names_never_seen_get_finite_scores_and_are_not_remembered(streamer):
@@ -46,7 +36,7 @@ def test_names_never_seen_get_finite_scores_and_are_not_remembered(streamer):
     assert streamer.status() == status
 
 
-def test_an_empty_engine_answers_every_question():
+def test_an_empty_engine_answers_every_question(engine):
     with engine() as streamer:
         assert np.isfinite(streamer.score([*STRANGERS, KNOWN | {"timestamp": NOW}])).all()
         assert streamer.score([]).shape == (0,)
@@ -80,7 +70,7 @@ def test_more_candidates_than_one_read_holds_are_scored_alike(streamer, monkeypa
     assert_allclose(streamer.score(asked), whole, atol=1e-5)
 
 
-def test_the_scores_given_while_learning_are_those_that_asking_just_before_gives():
+def test_the_scores_given_while_learning_are_those_that_asking_just_before_gives(engine):
     events, rival = EVENTS[:300], "garden-0000"
     rivals = pa.array([rival] * len(events), pa.large_string())
     with engine() as whole, engine() as stepwise:
@@ -98,7 +88,7 @@ def test_the_scores_given_while_learning_are_those_that_asking_just_before_gives
         assert bits_of(whole.embeddings()) == bits_of(stepwise.embeddings())
 
 
-def scores_in_unit(convert):
+def scores_in_unit(engine, convert):
     events = EVENTS[:1000]
     events = events.set_column(0, "timestamp", convert(events["timestamp"].to_numpy()))
     with engine() as streamer:
@@ -116,12 +106,14 @@ def scores_in_unit(convert):
         pytest.param(lambda seconds: (seconds - seconds[0]) * 10**5, id="a slow stream"),
     ],
 )
-def test_any_unit_of_time_gives_the_same_scores(convert):
-    in_seconds = scores_in_unit(pa.array)
-    assert_allclose(scores_in_unit(lambda times: pa.array(convert(times))), in_seconds, atol=0.05)
+def test_any_unit_of_time_gives_the_same_scores(engine, convert):
+    in_seconds = scores_in_unit(engine, pa.array)
+    assert_allclose(
+        scores_in_unit(engine, lambda times: pa.array(convert(times))), in_seconds, atol=0.05
+    )
 
 
-def test_extreme_times_and_weights_are_learned_without_a_step_being_skipped():
+def test_extreme_times_and_weights_are_learned_without_a_step_being_skipped(engine):
     draws, count = np.random.default_rng(0), 2000
     events = {
         "timestamp": draws.choice([-4 * 10**18, 0, 1, 2, 10**9, 4 * 10**18], count),

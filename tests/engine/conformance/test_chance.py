@@ -6,7 +6,6 @@ from sklearn.metrics import average_precision_score
 
 from streamer.engine import batching
 from streamer.sources.tables import deliver_table
-from tests.helpers import engine
 
 COUNT, NODES = 30_000, 1000
 LEAST_AP, MOST_AP = 48.5, 52.0
@@ -43,40 +42,46 @@ def precision(true, false):
     return 100 * average_precision_score(labels, np.concatenate([true, false]))
 
 
-def precision_while_learning(events):
+def precision_while_learning(engine, events):
     with engine() as streamer:
         scores = streamer.apply(deliver_table(events, streamer.times), rivals_for(events))
     return precision(scores[:, 0], scores[:, 1])
 
 
-def test_independent_random_pairs_are_not_predicted():
-    assert LEAST_AP <= precision_while_learning(independent_pairs()) <= MOST_AP
+def test_independent_random_pairs_are_not_predicted(engine):
+    assert LEAST_AP <= precision_while_learning(engine, independent_pairs()) <= MOST_AP
 
 
-def test_pairs_that_repeat_only_within_a_timestamp_are_not_predicted():
-    assert LEAST_AP <= precision_while_learning(pairs_that_repeat_within_a_timestamp()) <= MOST_AP
+def test_pairs_that_repeat_only_within_a_timestamp_are_not_predicted(engine):
+    assert (
+        LEAST_AP
+        <= precision_while_learning(engine, pairs_that_repeat_within_a_timestamp())
+        <= MOST_AP
+    )
 
 
-def test_ties_stay_hidden_when_two_timestamps_interleave():
+def test_ties_stay_hidden_when_two_timestamps_interleave(engine):
     size = PAIRS_PER_TIMESTAMP * REPEATS
     alternating = np.arange(COUNT).reshape(-1, 2, size).transpose(0, 2, 1).ravel()
     events = pairs_that_repeat_within_a_timestamp().take(alternating)
-    assert LEAST_AP <= precision_while_learning(events) <= MOST_AP
+    assert LEAST_AP <= precision_while_learning(engine, events) <= MOST_AP
 
 
-def test_the_measure_would_notice_a_graph_that_saw_each_event_before_its_score():
+def test_the_measure_would_notice_a_graph_that_saw_each_event_before_its_score(engine):
     events = independent_pairs()[:5000]
     twice = events.take(np.arange(len(events)).repeat(2))
     previewed = twice.set_column(0, "timestamp", pa.array(np.arange(len(twice))))
-    assert precision_while_learning(previewed) > MOST_AP + 10
+    assert precision_while_learning(engine, previewed) > MOST_AP + 10
 
 
-def test_the_measure_would_notice_ties_that_the_graph_did_not_hide():
+def test_the_measure_would_notice_ties_that_the_graph_did_not_hide(engine):
     events = pairs_that_repeat_within_a_timestamp(5000)
     untied = events.set_column(0, "timestamp", pa.array(np.arange(len(events))))
-    assert precision_while_learning(untied) > MOST_AP + 10
+    assert precision_while_learning(engine, untied) > MOST_AP + 10
 
 
-def test_the_measure_would_notice_batches_cut_by_count_alone(monkeypatch):
+def test_the_measure_would_notice_batches_cut_by_count_alone(engine, monkeypatch):
     monkeypatch.setattr(batching, "CAP", batching.SMALLEST)
-    assert precision_while_learning(pairs_that_repeat_within_a_timestamp(8000)) > MOST_AP + 5
+    assert (
+        precision_while_learning(engine, pairs_that_repeat_within_a_timestamp(8000)) > MOST_AP + 5
+    )

@@ -1,13 +1,14 @@
 """One input gives the same bits, however it reaches the engine."""
 
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from streamer.engine.batching import CAP, SMALLEST
-from tests.helpers import bits_of, engine, shop
+from streamer.models.model import PRESETS
+from tests.helpers import bits_of, shop
 
 COUNT = 1200
 
@@ -40,21 +41,21 @@ def chunks(events, size):
 
 
 @pytest.fixture(scope="module")
-def expected():
+def expected(engine):
     with engine() as streamer:
         streamer.learn(EVENTS)
         return finished(streamer)
 
 
 @pytest.mark.parametrize("size", [1, 7, SMALLEST, 500, COUNT])
-def test_the_size_of_chunks_changes_nothing(size, expected):
+def test_the_size_of_chunks_changes_nothing(engine, size, expected):
     with engine() as streamer:
         for chunk in chunks(EVENTS, size):
             streamer.learn(chunk)
         assert finished(streamer) == expected
 
 
-def test_tables_frames_and_dicts_are_learned_alike(expected):
+def test_tables_frames_and_dicts_are_learned_alike(engine, expected):
     with engine() as streamer:
         streamer.learn(EVENTS[:400].to_pandas())
         streamer.learn([])
@@ -63,7 +64,7 @@ def test_tables_frames_and_dicts_are_learned_alike(expected):
         assert finished(streamer) == expected
 
 
-def test_asking_and_committing_in_between_change_nothing(tmp_path, expected):
+def test_asking_and_committing_in_between_change_nothing(engine, tmp_path, expected):
     with engine(tmp_path) as streamer:
         streamer.score([{"src": "nobody", "dst": "nothing", "timestamp": "2024-01-01"}])
         for chunk in chunks(EVENTS, 45):
@@ -73,7 +74,7 @@ def test_asking_and_committing_in_between_change_nothing(tmp_path, expected):
         assert finished(streamer) == expected
 
 
-def test_closing_and_reopening_at_any_point_changes_nothing(tmp_path, expected):
+def test_closing_and_reopening_at_any_point_changes_nothing(engine, preset, tmp_path, expected):
     draws = np.random.default_rng(1)
     special = [0, 1, 2, SMALLEST - 1, SMALLEST, SMALLEST + 1, 300 + 2 * SMALLEST, COUNT]
     for start, stop in pairwise([0, *sorted([*special, *draws.integers(COUNT, size=20)])]):
@@ -81,14 +82,15 @@ def test_closing_and_reopening_at_any_point_changes_nothing(tmp_path, expected):
             streamer.learn(EVENTS[start:stop])
     for steps in 0, 1, 17, 50:
         with engine(tmp_path) as streamer:
-            assert len(list(zip(range(steps + 1), streamer.rehearsing(), strict=False))) > steps
+            reached = len(list(islice(streamer.rehearsing(), steps + 1)))
+            assert reached == (steps + 1) * PRESETS[preset].revisits_graph
     with engine(tmp_path) as streamer:
         assert finished(streamer) == expected
     with engine(tmp_path) as streamer:
         assert finished(streamer) == expected
 
 
-def test_another_seed_gives_other_vectors_for_the_same_nodes(expected):
+def test_another_seed_gives_other_vectors_for_the_same_nodes(engine, expected):
     with engine(seed=1) as streamer:
         streamer.learn(EVENTS)
         (nodes, vectors), *_ = finished(streamer)
@@ -96,7 +98,7 @@ def test_another_seed_gives_other_vectors_for_the_same_nodes(expected):
     assert vectors != expected[0][1]
 
 
-def test_chunks_and_reopening_change_nothing_once_batches_grow_or_reach_their_cap(tmp_path):
+def test_chunks_and_reopening_change_nothing_once_batches_grow_or_reach_their_cap(engine, tmp_path):
     events = shop(2 * CAP + 3000)
     times = events["timestamp"].to_numpy().copy()
     times[CAP : 2 * CAP + 1000] = times[CAP]

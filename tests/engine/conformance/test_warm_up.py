@@ -12,7 +12,7 @@ def loaded():
     return {(each.__name__, str(form)) for each in kernels for form in each.signatures}
 
 events = shop(20_000)
-with engine(sys.argv[1]) as streamer:
+with engine(sys.argv[1], model={"preset": sys.argv[2]}) as streamer:
     warm_up(streamer.settings)
     before = loaded()
     streamer.learn(events[:1])
@@ -25,6 +25,6 @@ assert loaded() == before, sorted(loaded() - before)
 """
 
 
-def test_no_kernel_is_left_to_compile_after_warming_up(tmp_path, pytestconfig):
-    command = [sys.executable, "-c", PROGRAM, tmp_path]
+def test_no_kernel_is_left_to_compile_after_warming_up(preset, tmp_path, pytestconfig):
+    command = [sys.executable, "-c", PROGRAM, tmp_path, preset]
     subprocess.run(command, check=True, cwd=pytestconfig.rootpath, timeout=300)

@@ -1,0 +1,84 @@
+"""What `htne` and `thine` share: a vector u and a decay δ per node, and a logistic loss.
+
+Both are built on g(a, b) = -‖u_a - u_b‖², and both export u itself.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from streamer.examples import BLANK, Examples
+from streamer.models.preset import FIRST_LENGTH, Named, Preset, RowSteps, logistic_losses
+from streamer.models.rows import RowGradient, dense_gradient, row_table
+from streamer.models.weights import Weights
+
+# Ages are in units of the shortest decay scale, so a first δ of 1 would forget nearly everything.
+FIRST_DECAY = 0.1
+_DECAY_SHIFT = math.log(math.expm1(FIRST_DECAY))
+
+
+class Geometry(NamedTuple):
+    """All that an intensity reads of u, and how a gradient of that becomes one of rows."""
+
+    values: Tensor
+    to_rows: Callable[[Tensor], RowGradient]
+
+
+def decay_of(stored: Tensor) -> Tensor:
+    """δ, which is positive whatever is stored, and FIRST_DECAY for 0."""
+    return softplus(stored + _DECAY_SHIFT)
+
+
+class DistancePreset(Preset):
+    def __init__(self, dim: int, shared: Named, device: torch.device) -> None:
+        self.published = self.vectors = row_table(dim, device)
+        self.decays = row_table(1, device)
+        self.tables = {"vectors": self.vectors, "decays": self.decays}
+        self.weights = Weights(shared, {}, device)
+
+    @abstractmethod
+    def decaying(self, examples: Examples[Tensor]) -> Tensor:
+        """The slots whose δ count, [B, any]."""
+
+    @abstractmethod
+    def geometry(self, examples: Examples[Tensor]) -> Geometry: ...
+
+    @abstractmethod
+    def intensity(
+        self, weights: Named, examples: Examples[Tensor], geometry: Tensor, decay: Tensor
+    ) -> Tensor:
+        """Log-intensities [B, C], from the values of `geometry` and the δ of `decaying`."""
+
+    def admit(self, slots: Tensor, directions: Tensor) -> None:
+        self.vectors.assign(slots, FIRST_LENGTH * directions)
+
+    def score(self, weights: Named, examples: Examples[Tensor]) -> Tensor:
+        # A node gets its first vector with its first event, so that vector would betray the event.
+        source, candidates = map(self.vectors.if_trained, (examples.source, examples.candidates))
+        return self._plain(weights, examples._replace(source=source, candidates=candidates))
+
+    def losses(self, weights: Named, examples: Examples[Tensor]) -> tuple[Tensor, Tensor]:
+        log_intensity = self._plain(weights, examples)
+        return _losses(log_intensity, examples), log_intensity
+
+    def row_gradients(self, weights: Named, examples: Examples[Tensor], share: Tensor) -> RowSteps:
+        (values, to_rows), slots = self.geometry(examples), self.decaying(examples)
+        values, stored = values.requires_grad_(), self.decays.gather(slots).requires_grad_()
+        log_intensity = self.intensity(weights, examples, values, decay_of(stored[:, :, 0]))
+        loss = _losses(log_intensity, examples) @ share
+        by_value, by_decay = torch.autograd.grad(loss, [values, stored])
+        return [(self.vectors, to_rows(by_value)), (self.decays, dense_gradient(slots, by_decay))]
+
+    def _plain(self, weights: Named, examples: Examples[Tensor]) -> Tensor:
+        decay = decay_of(self.decays.gather(self.decaying(examples))[:, :, 0])
+        return self.intensity(weights, examples, self.geometry(examples).values, decay)
+
+
+def _losses(log_intensity: Tensor, examples: Examples[Tensor]) -> Tensor:
+    """A blank negative only means that there was no node to draw."""
+    return logistic_losses(log_intensity, examples.candidates[:, 1:] != BLANK)

@@ -1,0 +1,62 @@
+"""What a model preset gives to `Model`, which decides whether a step is taken, and takes it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from streamer.examples import Examples, Neighbourhoods, Walks
+from streamer.models.rows import RowGradient, RowTable
+from streamer.models.weights import Weights
+
+FIRST_LENGTH = 0.3
+
+RowSteps = list[tuple[RowTable, RowGradient]]
+Named = Mapping[str, Tensor]
+
+
+class Preset(ABC):
+    tables: dict[str, RowTable]  # by their names in the store
+    published: RowTable  # the one that is exported
+    weights: Weights
+    # The size of the schema, which `Model` keeps up to date.
+    relations = paths = 0
+    # Whether `walk_gradients` and `publish` do anything, and so deserve samples of the graph.
+    revisits_graph = False
+
+    @abstractmethod
+    def admit(self, slots: Tensor, directions: Tensor) -> None:
+        """Give new nodes their first rows, from a random unit vector each."""
+
+    @abstractmethod
+    def score(self, weights: Named, examples: Examples[Tensor]) -> Tensor:
+        """Log-intensities, [B, C]."""
+
+    @abstractmethod
+    def losses(self, weights: Named, examples: Examples[Tensor]) -> tuple[Tensor, Tensor]:
+        """Each event's loss, differentiable in the weights, and the log-intensities."""
+
+    @abstractmethod
+    def row_gradients(self, weights: Named, examples: Examples[Tensor], share: Tensor) -> RowSteps:
+        """Of the sum of the events' losses, each times its `share`."""
+
+    @abstractmethod
+    def path_logits(self, weights: Named) -> Tensor:
+        """log ω, less a constant, as [relations, paths]. No rows if there is no ω."""
+
+    def walk_gradients(self, walks: Walks[Tensor]) -> RowSteps:
+        raise NotImplementedError
+
+    def publish(self, sample: Neighbourhoods[Tensor]) -> None:
+        raise NotImplementedError
+
+    def buffers(self) -> dict[str, Tensor]:
+        """State besides tables and weights. A restore writes into these."""
+        return {}
+
+
+def logistic_losses(log_intensity: Tensor, counts: Tensor | None = None) -> Tensor:
+    """Per event, with candidate 0 true. `counts` [B, C - 1] picks among the negatives."""
+    false = softplus(log_intensity[:, 1:])
+    return softplus(-log_intensity[:, 0]) + (false if counts is None else false * counts).sum(1)
