@@ -42,13 +42,13 @@ class Learner:
     def learn(self, events: EventBatch, rivals: pa.Array | None = None) -> tuple[Array, Array]:
         """Returns the rows refused for the limit on relations, and the scores for `rivals`.
 
-        `rivals` holds K other targets for each event. The scores, [events, 1 + K] with the true
-        target first, are those from just before each event was learned; NaN if it was refused.
+        `rivals` holds K other targets for each event. The scores, [events, 1 + K, 2] with the true
+        target first, are `Model.score_terms` just before each event was learned; NaN if refused.
         """
         relation, new_relations = self.graph.schema.plan(events)
         refused = np.flatnonzero(relation == UNKNOWN)
         each = 0 if rivals is None else len(rivals) // max(len(events), 1)
-        scores = np.full((len(events) if each else 0, 1 + each), np.nan, np.float32)
+        scores = np.full((len(events) if each else 0, 1 + each, 2), np.nan, np.float32)
         kept = np.flatnonzero(relation != UNKNOWN)
         if len(refused):
             events, relation = events[kept], relation[kept]
@@ -134,7 +134,7 @@ class Learner:
                 )
             if rivals is not None:
                 self._admit_new_nodes()
-                scored.append(self.trainer.submit(self.model.score, probes))
+                scored.append(self.trainer.submit(self.model.score_terms, probes))
             start = stop
         return scored
 

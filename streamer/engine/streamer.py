@@ -158,6 +158,10 @@ class Streamer:
     # What follows serves sources, snapshots and the evaluator.
 
     def apply(self, delivery: Delivery, rivals: pa.Array | None = None) -> Array:
+        """`score_and_apply`, with the log-intensities alone: [events, 1 + K]."""
+        return self.score_and_apply(delivery, rivals)[:, :, 0]
+
+    def score_and_apply(self, delivery: Delivery, rivals: pa.Array | None) -> Array:
         """Learn a delivery, and commit if that is due. See `Learner.learn` for the scores."""
         with self._changing():
             refused, scores = self._learner.learn(delivery.events, rivals)

@@ -73,12 +73,17 @@ def _decayed_weights(
     return mass * (gain / (mass.sum(1, keepdim=True) + LEAST_MASS))
 
 
+def decay_exponents(weights: Mapping[str, Tensor]) -> Tensor:
+    """[relations, 2]: for the history, and for the instances."""
+    return torch.sigmoid(weights["decay"] - 1)
+
+
 def query_parts(
     weights: Mapping[str, Tensor], examples: Examples[Tensor], own: Tensor, targets: RowTable
 ) -> list[Tensor]:
     """The three terms of q, each [B, dim]."""
     relation = examples.relation
-    per_relation = [1 + weights["part_gain"], torch.sigmoid(weights["decay"] - 1)]
+    per_relation = [1 + weights["part_gain"], decay_exponents(weights)]
     own_gain, history_gain, instance_gain, history_decay, instance_decay = (
         torch.cat(per_relation, 1).index_select(0, relation)[:, :, None].unbind(1)
     )

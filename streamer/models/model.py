@@ -66,13 +66,18 @@ class Model:
         self.sources.assign(slots, FIRST_LENGTH * rows)
         self.published.assign(slots, OWN_SHARE * rows)
 
-    @torch.no_grad()
     def score(self, arrays: Examples[Array]) -> Array:
         """Log-intensities, [B, C]."""
+        return self.score_terms(arrays)[:, :, 0]
+
+    @torch.no_grad()
+    def score_terms(self, arrays: Examples[Array]) -> Array:
+        """[B, C, 2]: the log-intensity, and the term that the vectors alone give."""
         known = np.minimum(arrays.relation, self.weights.relations)
         examples = self._tensors(arrays._replace(relation=known))
         weights, own = self.weights.named(self.weights.values), self.sources.gather(examples.source)
-        return hawkes.intensity(weights, examples, own, self.targets).log_intensity.cpu().numpy()
+        scores = hawkes.intensity(weights, examples, own, self.targets)
+        return torch.stack([scores.log_intensity, scores.vector_term], 2).cpu().numpy()
 
     def learn(self, arrays: Examples[Array]) -> tuple[Examples[Array], Array] | None:
         """One step on a batch: the vectors from every event, the weights from those with features.
@@ -126,6 +131,11 @@ class Model:
     def path_logits(self) -> Array:
         """log ω, less a constant, as [relations, paths]."""
         return self.weights.named(self.weights.values.clone())["path"].cpu().numpy()
+
+    def decay_exponents(self) -> dict[str, Array]:
+        """δ of (1 + age)^-δ per relation, by what it weighs. Empty for a model without that law."""
+        exponents = hawkes.decay_exponents(self.weights.named(self.weights.values))
+        return dict(zip(("history", "meta-path instances"), exponents.T.cpu().numpy(), strict=True))
 
     def device_memory_bytes(self) -> int:
         return torch.cuda.memory_reserved(self.device) if self.device.type == "cuda" else 0
