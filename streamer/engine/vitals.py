@@ -8,6 +8,7 @@ from streamer.engine.learner import Learner
 from streamer.engine.ledger import Ledger
 from streamer.engine.ranking import RankSums
 from streamer.graph.metapaths import channel_ends
+from streamer.kernels import Array
 
 
 class Vitals:
@@ -45,6 +46,16 @@ class Vitals:
         """By relation, in order of first appearance."""
         names = [" ".join(relation) for relation in list(self._learner.graph.schema.relations)]
         return list(zip(names, self._learner.ranking.by_relation(len(names)), strict=True))
+
+    def decay_curves(self, ages: Array) -> dict[str, dict[str, Array]]:
+        """The weight left at each age, in ticks: by what it weighs, then by relation."""
+        graph = self._learner.graph
+        names = [" ".join(relation) for relation in list(graph.schema.relations)]
+        base = 1 + ages * float(graph.stream["rates"][0])
+        return {
+            part: {name: base**-each for name, each in zip(names, exponents, strict=False)}
+            for part, exponents in self._learner.model.decay_exponents().items()
+        }
 
     def metapath_weights(self, most_relations: int) -> Iterator[tuple[tuple[str, str], float]]:
         """ω by relation and path, over the paths that start at the relation's source type."""

@@ -1,1 +1,1 @@
-"""How well the engine predicts a file's later events."""
+"""How well the engine does on a file: its later events predicted, and its nodes classified."""

@@ -1,0 +1,75 @@
+"""An evaluation's figures in words and rows, for the terminal and the report alike."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+SCORERS = {
+    "intensity": "Intensity",
+    "vectors": "Vectors",
+    "popularity": "Popularity",
+    "last_contact": "Last contact",
+    "edgebank": "EdgeBank",
+}
+PAIR_GROUPS = {"repeated_pairs": "repeated pairs", "new_pairs": "new pairs"}
+FLATTERING_GROUPS = {"self_loops": "self-loops", "first_seen_targets": "first-seen targets"}
+DIGITS = {"ap": 2, "mrr": 3}
+NEGATIVES = {
+    "random": "drawn evenly from the relation's targets",
+    "historical": "the source's earlier targets, filled up with random ones",
+    "all": "all of the relation's other targets for MRR, and a random one for AP",
+}
+
+Figures = Mapping[str, Any]
+
+
+class Row(NamedTuple):
+    label: str
+    is_part: bool  # of the last row that is not
+    events: str
+    cells: list[str]  # one per scorer
+
+
+def rounded(figures: Figures, measure: str) -> str:
+    value = figures[measure]
+    return "-" if value is None else f"{value:.{DIGITS[measure]}f}"
+
+
+def comparison(figures: Figures, measure: str) -> list[Row]:
+    """One measure, for every scorer and every group that has events."""
+    wholes = [("all", figures)]
+    if len(figures["relations"]) > 1:
+        wholes += figures["relations"].items()
+
+    def row(label: str, group: Figures, is_part: bool) -> Row:
+        cells = [rounded(group["scorers"][scorer], measure) for scorer in SCORERS]
+        return Row(label, is_part, f"{group['events']:,}", cells)
+
+    rows = []
+    for name, whole in wholes:
+        rows.append(row(name, whole, is_part=False))
+        rows += [row(label, part, is_part=True) for label, part in _parts(whole)]
+    return rows
+
+
+def conditions(figures: Figures) -> str:
+    rejected = f"{figures['rejected']:,} records were rejected."
+    if not figures["events"]:
+        return f"No link was tested, because the events are not spread over time. {rejected}"
+    negatives = NEGATIVES[figures["negatives"]]
+    return f"Weights were {figures['weights']}. Negatives were {negatives}. {rejected}"
+
+
+def classification(result: Figures) -> str:
+    return (
+        f"Macro-F1 {result['macro_f1']:.1f} ± {result['macro_f1_deviation']:.1f} and accuracy "
+        f"{result['accuracy']:.1f}, on {result['nodes']:,} nodes with {result['labels']:,} labels. "
+        f"Left out: {result['unknown_nodes']:,} nodes that no event names, and "
+        f"{result['rare_label_nodes']:,} whose label is too rare."
+    )
+
+
+def _parts(whole: Figures) -> Iterator[tuple[str, Figures]]:
+    labels = PAIR_GROUPS | FLATTERING_GROUPS
+    if whole["other_events"]["events"] < whole["events"]:
+        labels["other_events"] = "neither loop nor first-seen"
+    return ((label, whole[key]) for key, label in labels.items() if whole[key]["events"])
