@@ -57,10 +57,18 @@ class DistancePreset(Preset):
     def admit(self, slots: Tensor, directions: Tensor) -> None:
         self.vectors.assign(slots, FIRST_LENGTH * directions)
 
-    def score(self, weights: Named, examples: Examples[Tensor]) -> Tensor:
+    def score(self, weights: Named, examples: Examples[Tensor]) -> tuple[Tensor, Tensor]:
         # A node gets its first vector with its first event, so that vector would betray the event.
         source, candidates = map(self.vectors.if_trained, (examples.source, examples.candidates))
-        return self._plain(weights, examples._replace(source=source, candidates=candidates))
+        apart = self.vectors.gather(source)[:, None] - self.vectors.gather(candidates)
+        known = examples._replace(source=source, candidates=candidates)
+        return self._plain(weights, known), -apart.square_().sum(2)
+
+    def typical_decay(self) -> Tensor:
+        """The median δ of trained nodes, as [relations, 1]."""
+        stored = self.decays.values[self.decays.energy > 0, 0]
+        median = stored.median() if len(stored) else stored.new_zeros(())
+        return decay_of(median).expand(self.relations, 1)
 
     def losses(self, weights: Named, examples: Examples[Tensor]) -> tuple[Tensor, Tensor]:
         log_intensity = self._plain(weights, examples)

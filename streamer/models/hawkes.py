@@ -82,12 +82,17 @@ def _decayed_weights(
     return mass * (gain / (mass.sum(1, keepdim=True) + LEAST_MASS))
 
 
+def decay_exponents(weights: Named) -> Tensor:
+    """[relations, 2]: for the history, and for the instances."""
+    return torch.sigmoid(weights["decay"] - 1)
+
+
 def query_parts(
     weights: Named, examples: Examples[Tensor], own: Tensor, targets: RowTable
 ) -> list[Tensor]:
     """The three terms of q, each [B, dim]."""
     relation = examples.relation
-    per_relation = [1 + weights["part_gain"], torch.sigmoid(weights["decay"] - 1)]
+    per_relation = [1 + weights["part_gain"], decay_exponents(weights)]
     own_gain, history_gain, instance_gain, history_decay, instance_decay = (
         torch.cat(per_relation, 1).index_select(0, relation)[:, :, None].unbind(1)
     )
@@ -163,8 +168,9 @@ class Hawkes(Preset):
         self.sources.assign(slots, FIRST_LENGTH * directions)
         self.published.assign(slots, OWN_SHARE * directions)
 
-    def score(self, weights: Named, examples: Examples[Tensor]) -> Tensor:
-        return self._intensity(weights, examples).log_intensity
+    def score(self, weights: Named, examples: Examples[Tensor]) -> tuple[Tensor, Tensor]:
+        scores = self._intensity(weights, examples)
+        return scores.log_intensity, scores.vector_term
 
     def losses(self, weights: Named, examples: Examples[Tensor]) -> tuple[Tensor, Tensor]:
         scores = self._intensity(weights, examples)
@@ -183,6 +189,10 @@ class Hawkes(Preset):
 
     def path_logits(self, weights: Named) -> Tensor:
         return weights["path"]
+
+    def decay_curves(self, weights: Named, ages: Tensor) -> dict[str, Tensor]:
+        history, instances = (1 + ages) ** -decay_exponents(weights).T[:, :, None]
+        return {"history": history, "meta-path instances": instances}
 
     def walk_gradients(self, walks: Walks[Tensor]) -> RowSteps:
         """Of a softmax of ⟨u_start, v_hop⟩ against each group's negatives."""

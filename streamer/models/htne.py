@@ -55,3 +55,6 @@ class Htne(DistancePreset):
 
     def path_logits(self, weights: Named) -> Tensor:
         return torch.zeros(0, MAX_METAPATHS)
+
+    def decay_curves(self, weights: Named, ages: Tensor) -> dict[str, Tensor]:
+        return {"history": torch.exp(-self.typical_decay() * ages)}

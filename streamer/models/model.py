@@ -67,12 +67,17 @@ class Model:
         slots = torch.arange(first_slot, first_slot + len(numbers), device=self.device)
         self.preset.admit(slots, rows)
 
-    @torch.no_grad()
     def score(self, arrays: Examples[Array]) -> Array:
         """Log-intensities, [B, C]."""
+        return self.score_terms(arrays)[:, :, 0]
+
+    @torch.no_grad()
+    def score_terms(self, arrays: Examples[Array]) -> Array:
+        """[B, C, 2]: the log-intensity, and the term that the vectors alone give."""
         known = np.minimum(arrays.relation, self.weights.relations)
         examples = self._tensors(arrays._replace(relation=known))
-        return self.preset.score(self.weights.named(self.weights.values), examples).cpu().numpy()
+        terms = self.preset.score(self.weights.named(self.weights.values), examples)
+        return torch.stack(terms, 2).cpu().numpy()
 
     def learn(self, arrays: Examples[Array]) -> tuple[Examples[Array], Array] | None:
         """One step on a batch: the vectors from every event, the weights from those with features.
@@ -115,6 +120,12 @@ class Model:
         """log ω, less a constant, as [relations, paths]."""
         weights = self.weights.named(self.weights.values.clone())
         return self.preset.path_logits(weights).cpu().numpy()
+
+    def decay_curves(self, ages: Array) -> dict[str, Array]:
+        """See `Preset.decay_curves`."""
+        weights = self.weights.named(self.weights.values)
+        curves = self.preset.decay_curves(weights, self.weights.values.new_tensor(ages))
+        return {part: each.cpu().numpy() for part, each in curves.items()}
 
     def device_memory_bytes(self) -> int:
         return torch.cuda.memory_reserved(self.device) if self.device.type == "cuda" else 0

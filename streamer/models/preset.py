@@ -30,8 +30,8 @@ class Preset(ABC):
         """Give new nodes their first rows, from a random unit vector each."""
 
     @abstractmethod
-    def score(self, weights: Named, examples: Examples[Tensor]) -> Tensor:
-        """Log-intensities, [B, C]."""
+    def score(self, weights: Named, examples: Examples[Tensor]) -> tuple[Tensor, Tensor]:
+        """The log-intensities, and the term that the vectors alone give, each [B, C]."""
 
     @abstractmethod
     def losses(self, weights: Named, examples: Examples[Tensor]) -> tuple[Tensor, Tensor]:
@@ -44,6 +44,10 @@ class Preset(ABC):
     @abstractmethod
     def path_logits(self, weights: Named) -> Tensor:
         """log ω, less a constant, as [relations, paths]. No rows if there is no ω."""
+
+    @abstractmethod
+    def decay_curves(self, weights: Named, ages: Tensor) -> dict[str, Tensor]:
+        """The weight left at each age, as [relations, ages], by what it weighs."""
 
     def walk_gradients(self, walks: Walks[Tensor]) -> RowSteps:
         raise NotImplementedError

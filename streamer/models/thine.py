@@ -61,3 +61,6 @@ class Thine(DistancePreset):
 
     def path_logits(self, weights: Named) -> Tensor:
         return weights["path"].expand(self.relations, -1)
+
+    def decay_curves(self, weights: Named, ages: Tensor) -> dict[str, Tensor]:
+        return {"meta-path instances": torch.exp(-self.typical_decay().square() * ages)}
