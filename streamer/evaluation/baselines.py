@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from streamer.evaluation.arrays import Array
 from streamer.evaluation.population import Occurrences, Population
-from streamer.kernels import Array
 
 
 class Baselines:

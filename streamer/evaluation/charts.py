@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.evaluation.arrays import Array
 from streamer.evaluation.portrait import MapGroup
 from streamer.evaluation.tables import SCORERS, Figures
-from streamer.kernels import Array
 
 # The drawing area, in SVG units. The template adds margins for the ticks.
 WIDTH, HEIGHT = 400, 230

@@ -9,12 +9,12 @@ import numpy as np
 
 from streamer.engine.ranking import reciprocal_ranks
 from streamer.errors import InputError
+from streamer.evaluation.arrays import Array
 from streamer.evaluation.baselines import Baselines
 from streamer.evaluation.negatives import FOR_AP, FOR_MRR, TRUE, Candidates, Negatives
 from streamer.evaluation.population import Population
 from streamer.evaluation.replay import EVENTS_PER_CHUNK, Progress, Replay, no_progress, replay_of
 from streamer.evaluation.summary import OUTCOME, Summary
-from streamer.kernels import Array
 
 TEST_QUANTILE = 0.85
 # Bounds memory when every target is a candidate. One event's candidates are never split.

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.errors import SettingsError
+from streamer.evaluation.arrays import Array
 from streamer.evaluation.population import Occurrences, Population
 from streamer.evaluation.tables import NEGATIVES
-from streamer.kernels import Array
 
 MRR_NEGATIVES = 100
 # The columns of an event's candidates.

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from streamer.errors import InputError, SettingsError
+from streamer.evaluation.arrays import Array
 from streamer.events import EventBatch
-from streamer.kernels import Array
 
 COLUMNS = ["type", "id", "label"]
 NODE = ["type", "id"]

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamer.evaluation.arrays import Array
 from streamer.events import EventBatch
 from streamer.graph.schema import relations_in
-from streamer.kernels import Array
 
 
 class Population:

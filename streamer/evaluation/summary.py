@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from streamer.evaluation.arrays import Array
 from streamer.evaluation.metrics import EVENTS_PER_AP_GROUP, grouped_average_precision
 from streamer.evaluation.population import Population
-from streamer.kernels import Array
 
 # The scores of the true target and of AP's negative. The rank is NaN if there is no other target.
 OUTCOME = np.dtype([("true", np.float64), ("false", np.float64), ("reciprocal_rank", np.float64)])
