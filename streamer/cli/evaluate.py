@@ -79,13 +79,18 @@ def _print_links(figures: tables.Figures) -> None:
             for label, row in [("all", figures), *figures["relations"].items()]
         ],
     )
+    busiest, others = tables.wholes(figures)
     for measure in tables.DIGITS:
         click.echo()
         print_table(
             (measure.upper(), "Count", *tables.SCORERS.values()),
             [
                 ("  " * row.is_part + row.label, row.events, *row.cells)
-                for row in tables.comparison(figures, measure)
+                for row in tables.comparison(busiest, measure)
             ],
         )
     click.echo()
+    if others:
+        click.echo(
+            f"--json and --html also compare the {len(others):,} relations with fewer events."
+        )

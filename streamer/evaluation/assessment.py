@@ -5,8 +5,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from streamer.evaluation.links import predict_links, require_test_events
-from streamer.evaluation.nodes import Labels
+from streamer.errors import InputError
+from streamer.evaluation.links import predict_links
+from streamer.evaluation.nodes import Labels, nodes_of
 from streamer.evaluation.portrait import Portrait, portrait_of
 from streamer.evaluation.replay import Progress, no_progress, replay_of
 
@@ -28,13 +29,17 @@ def assess(
 ) -> Assessment:
     with ExitStack() as engines:
         replay = engines.enter_context(replay_of(path, config, report_progress))
-        labels = Labels(labels_path, replay.events) if labels_path else None
-        if not labels:
-            require_test_events(replay)
+        labels = Labels(labels_path, nodes_of(replay.events)) if labels_path else None
+        needs_vectors = labels is not None or with_portrait
+        if replay.events.time[0] == replay.events.time[-1] and not needs_vectors:
+            raise InputError(
+                f"{path}: nothing to test on, because all events have one timestamp; "
+                "to judge the vectors of a static graph, give labels of nodes with --labels"
+            )
         figures = predict_links(replay, frozen=frozen, negatives=negatives)
-        if not labels and not with_portrait:
+        if not needs_vectors:
             return Assessment(figures, None)
-        if frozen:
+        if frozen and figures["events"]:
             # Frozen vectors have missed the test period, so they are not those of an export.
             engines.close()
             replay = engines.enter_context(replay_of(path, config, report_progress))

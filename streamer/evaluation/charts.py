@@ -13,6 +13,7 @@ from streamer.evaluation.tables import SCORERS, Figures
 # The drawing area, in SVG units. The template adds margins for the ticks.
 WIDTH, HEIGHT = 400, 230
 MOST_TIME_TICKS = 3
+AP_STEP = 20
 DAY = 86_400
 DURATIONS = {
     "1 µs": 1e-6,
@@ -23,7 +24,7 @@ DURATIONS = {
     "10 min": 600,
     "1 h": 3600,
     "1 day": DAY,
-    "1 week": 7 * DAY,
+    "1 month": 30 * DAY,
     "1 year": 365 * DAY,
     "10 years": 3650 * DAY,
 }
@@ -38,6 +39,7 @@ class Point(NamedTuple):
 class Chart(NamedTuple):
     title: str
     series: list[tuple[str, list[Point]]]
+    x_label: str = ""
     x_ticks: Sequence[tuple[float, str]] = ()
     y_ticks: Sequence[tuple[float, str]] = ()
 
@@ -61,10 +63,15 @@ class Axis(NamedTuple):
 
 def quality_chart(title: str, timeline: Sequence[Figures], measure: str, group: str = "") -> Chart:
     """One line per scorer. A period with no event of the group has no point."""
-    x, y = Axis(0, len(timeline) - 1), Axis(0, 1) if measure == "mrr" else Axis(20, 100)
+    lines = {
+        name: [period.get(group, period)["scorers"][scorer][measure] for period in timeline]
+        for scorer, name in SCORERS.items()
+    }
+    lowest = min(value for values in lines.values() for value in values if value is not None)
+    x = Axis(0, len(timeline) - 1)
+    y = Axis(0, 1) if measure == "mrr" else Axis(min(lowest // AP_STEP * AP_STEP, 80), 100)
     series = []
-    for scorer, name in SCORERS.items():
-        values = [period.get(group, period)["scorers"][scorer][measure] for period in timeline]
+    for name, values in lines.items():
         points = [
             Point(x.across(at), y.down(value), f"{name}: {value:.3g} from {timeline[at]['start']}")
             for at, value in enumerate(values)
@@ -73,7 +80,7 @@ def quality_chart(title: str, timeline: Sequence[Figures], measure: str, group: 
         series.append((name, points))
     ticked = np.unique(np.linspace(0, len(timeline) - 1, MOST_TIME_TICKS).round().astype(int))
     x_ticks = [(x.across(at), _short_time(timeline[at]["start"])) for at in ticked]
-    return Chart(title, series, x_ticks, y.quarters())
+    return Chart(title, series, "timestamp", x_ticks, y.quarters())
 
 
 def decay_chart(title: str, age_seconds: Array, curves: Mapping[str, Array]) -> Chart:
@@ -84,7 +91,9 @@ def decay_chart(title: str, age_seconds: Array, curves: Mapping[str, Array]) -> 
         for name, curve in curves.items()
     ]
     ticks = [(x.across(math.log(seconds)), label) for label, seconds in DURATIONS.items()]
-    return Chart(title, series, [tick for tick in ticks if 0 <= tick[0] <= WIDTH], y.quarters())
+    return Chart(
+        title, series, "age", [tick for tick in ticks if 0 <= tick[0] <= WIDTH], y.quarters()
+    )
 
 
 def map_chart(title: str, groups: Sequence[MapGroup]) -> Chart:

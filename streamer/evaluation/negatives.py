@@ -36,7 +36,7 @@ class Negatives:
     def count(self, rows: slice) -> int:
         """How many negatives MRR has for each of these events, padding included."""
         if self._kind == "all":
-            return int(self._population.target_count[rows].max()) - 1
+            return int(self._population.target_count[rows].max(initial=1)) - 1
         return MRR_NEGATIVES
 
     def draw(self, rows: slice) -> Candidates:

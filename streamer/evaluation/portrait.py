@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 from streamer.evaluation.arrays import Array
 from streamer.evaluation.nodes import unit_vectors_of
 from streamer.evaluation.replay import Replay
-from streamer.graph.layout import MAX_RELATIONS
 from streamer.graph.schema import relations_in
 
 MOST_RELATIONS = 8
@@ -48,7 +47,7 @@ def portrait_of(replay: Replay, embeddings: pa.Table, labelled: pa.Table | None)
         for part, curves in (engine.vitals.decay_curves(ages) if len(ages) else {}).items()
     }
     paths: dict[str, list[tuple[str, float]]] = {name: [] for name in names}
-    by_weight = sorted(engine.vitals.metapath_weights(MAX_RELATIONS), key=lambda each: -each[1])
+    by_weight = sorted(engine.vitals.metapath_weights(len(relations)), key=lambda each: -each[1])
     for (relation, path), weight in by_weight:
         if relation in paths:
             paths[relation].append((path, weight))

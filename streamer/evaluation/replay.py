@@ -6,7 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from streamer.engine.streamer import Streamer
+from streamer.errors import InputError
+from streamer.evaluation.arrays import Array
 from streamer.events import Delivery, EventBatch
 from streamer.sources.files import FileSource
 
@@ -26,17 +30,15 @@ class Replay:
     events: EventBatch  # in order of time
     report_progress: Progress
 
-    def deliveries(
-        self, start: int, stop: int, size: int = EVENTS_PER_CHUNK
-    ) -> Iterator[tuple[slice, Delivery]]:
-        for at in range(start, stop, size):
-            rows = slice(at, min(at + size, stop))
-            yield rows, Delivery(self.path.name, self.events[rows])
-            self.report_progress(rows.stop, len(self.events))
+    def play(self, rows: slice, rivals: pa.Array | None = None) -> Array:
+        """Learn these events. With `rivals`, returns the scores from just before each one."""
+        scores = self.engine.score_and_apply(Delivery(self.path.name, self.events[rows]), rivals)
+        self.report_progress(rows.stop, len(self.events))
+        return scores
 
     def learn_until(self, stop: int) -> None:
-        for _, delivery in self.deliveries(0, stop):
-            self.engine.apply(delivery)
+        for start in range(0, stop, EVENTS_PER_CHUNK):
+            self.play(slice(start, min(start + EVENTS_PER_CHUNK, stop)))
 
     def rehearse(self) -> None:
         for done, left in enumerate(self.engine.rehearsing()):
@@ -44,10 +46,14 @@ class Replay:
 
 
 @contextmanager
-def replay_of(path: Path, config: Mapping[str, Any], report_progress: Progress) -> Iterator[Replay]:
+def replay_of(
+    path: Path, config: Mapping[str, Any], report_progress: Progress = no_progress
+) -> Iterator[Replay]:
     with Streamer(config=config) as engine:
         with FileSource(path, engine.times, {}) as source:
             deliveries = list(source)
+        if not any(len(delivery.events) for delivery in deliveries):
+            raise InputError(f"{path}: nothing to test on, because the file holds no event")
         for delivery in deliveries:
             engine.ledger.enter(0, delivery.rejects)
         events = EventBatch.joined([delivery.events for delivery in deliveries])

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from streamer.evaluation.arrays import Array
-from streamer.evaluation.metrics import EVENTS_PER_AP_GROUP, grouped_average_precision
+from streamer.evaluation.metrics import grouped_average_precision
 from streamer.evaluation.population import Population
 
 # The scores of the true target and of AP's negative. The rank is NaN if there is no other target.
 OUTCOME = np.dtype([("true", np.float64), ("false", np.float64), ("reciprocal_rank", np.float64)])
 MOST_PERIODS = 20
+LEAST_EVENTS_PER_PERIOD = 50
 
 
 class Summary:
@@ -23,8 +24,10 @@ class Summary:
         self._outcomes, self._first_test, self._names = outcomes, first_test, population.names
         self._relation = population.relation[first_test:]
         # An event past the engine's limit on relations has no score, and counts for no scorer.
-        scores = outcomes["intensity"]["true"] if outcomes else np.zeros(0)
-        self._scored = np.flatnonzero(~np.isnan(scores))
+        is_refused = np.zeros(len(self._relation), np.bool_)
+        for each in outcomes.values():
+            is_refused |= np.isnan(each["true"])
+        self._scored = np.flatnonzero(~is_refused)
         is_new_pair = population.is_new_pair[first_test:]
         is_loop = population.is_self_loop[first_test:]
         is_new_target = population.is_new_target[first_test:]
@@ -40,15 +43,17 @@ class Summary:
         return self._with_groups(self._scored)
 
     def by_relation(self) -> dict[str, Any]:
+        """The busiest first."""
         relation = self._relation[self._scored]
+        present, counts = np.unique(relation, return_counts=True)
         return {
             self._names[each]: self._with_groups(self._scored[relation == each])
-            for each in np.unique(self._relation)
+            for each in present[np.argsort(-counts, kind="stable")]
         }
 
     def by_period(self, time_of_row: Callable[[int], float | str]) -> list[dict[str, Any]]:
         """Runs of equally many events. `time_of_row` takes a row of the whole file."""
-        periods = np.clip(len(self._scored) // EVENTS_PER_AP_GROUP, 1, MOST_PERIODS)
+        periods = np.clip(len(self._scored) // LEAST_EVENTS_PER_PERIOD, 1, MOST_PERIODS)
         return [
             {"start": time_of_row(self._first_test + int(rows[0])), **self._with_groups(rows)}
             for rows in np.array_split(self._scored, periods)

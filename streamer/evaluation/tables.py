@@ -3,16 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-SCORERS = {
-    "intensity": "Intensity",
-    "vectors": "Vectors",
-    "popularity": "Popularity",
-    "last_contact": "Last contact",
-    "edgebank": "EdgeBank",
-}
+BASELINES = {"popularity": "Popularity", "last_contact": "Last contact", "edgebank": "EdgeBank"}
+SCORERS = {"intensity": "Intensity", "vectors": "Vectors", **BASELINES}
 PAIR_GROUPS = {"repeated_pairs": "repeated pairs", "new_pairs": "new pairs"}
 FLATTERING_GROUPS = {"self_loops": "self-loops", "first_seen_targets": "first-seen targets"}
 DIGITS = {"ap": 2, "mrr": 3}
+MOST_RELATIONS = 10
 NEGATIVES = {
     "random": "drawn evenly from the relation's targets",
     "historical": "the source's earlier targets, filled up with random ones",
@@ -20,6 +16,7 @@ NEGATIVES = {
 }
 
 Figures = Mapping[str, Any]
+Whole = tuple[str, Figures]
 
 
 class Row(NamedTuple):
@@ -29,34 +26,57 @@ class Row(NamedTuple):
     cells: list[str]  # one per scorer
 
 
+class Headline(NamedTuple):
+    label: str
+    figure: str
+    note: str
+
+
 def rounded(figures: Figures, measure: str) -> str:
     value = figures[measure]
     return "-" if value is None else f"{value:.{DIGITS[measure]}f}"
 
 
-def comparison(figures: Figures, measure: str) -> list[Row]:
+def wholes(figures: Figures) -> tuple[list[Whole], list[Whole]]:
+    """All events with the busiest relations, and then the relations that would crowd a page."""
+    relations = list(figures["relations"].items()) if len(figures["relations"]) > 1 else []
+    return [("all", figures), *relations[:MOST_RELATIONS]], relations[MOST_RELATIONS:]
+
+
+def comparison(named: list[Whole], measure: str) -> list[Row]:
     """One measure, for every scorer and every group that has events."""
-    wholes = [("all", figures)]
-    if len(figures["relations"]) > 1:
-        wholes += figures["relations"].items()
 
     def row(label: str, group: Figures, is_part: bool) -> Row:
         cells = [rounded(group["scorers"][scorer], measure) for scorer in SCORERS]
         return Row(label, is_part, f"{group['events']:,}", cells)
 
     rows = []
-    for name, whole in wholes:
+    for name, whole in named:
         rows.append(row(name, whole, is_part=False))
         rows += [row(label, part, is_part=True) for label, part in _parts(whole)]
     return rows
 
 
+def headlines(figures: Figures) -> Iterator[Headline]:
+    """The intensity's MRR against that of the best baseline."""
+    for key, label in {"": "all events", **PAIR_GROUPS}.items():
+        group = figures.get(key, figures)
+        if group["mrr"] is not None:
+            best = max((group["scorers"][name]["mrr"], name) for name in BASELINES)[1]
+            theirs = rounded(group["scorers"][best], "mrr")
+            yield Headline(f"MRR, {label}", rounded(group, "mrr"), f"{SCORERS[best]}: {theirs}")
+
+
 def conditions(figures: Figures) -> str:
-    rejected = f"{figures['rejected']:,} records were rejected."
+    model = f"Preset {figures['preset']}, seed {figures['seed']}."
+    rejected = f" Records rejected: {figures['rejected']:,}." if figures["rejected"] else ""
     if not figures["events"]:
-        return f"No link was tested, because the events are not spread over time. {rejected}"
-    negatives = NEGATIVES[figures["negatives"]]
-    return f"Weights were {figures['weights']}. Negatives were {negatives}. {rejected}"
+        return f"{model} No link was tested: the events are not spread over time.{rejected}"
+    return (
+        f"{model} Events tested: {figures['events']:,}, after {figures['earlier_events']:,} "
+        f"earlier ones. Weights were {figures['weights']}. "
+        f"Negatives were {NEGATIVES[figures['negatives']]}.{rejected}"
+    )
 
 
 def classification(result: Figures) -> str:

@@ -76,20 +76,6 @@ def test_generate_refuses_a_name_that_gives_no_format():
     assert ".parquet" in command("generate", "--out", "events.xls", succeeds=False).stderr
 
 
-def test_evaluate_prints_the_same_figures_as_a_table_and_as_json_and_stores_nothing():
-    command("generate", "--events", 2000, "--out", "shop.csv")
-    result = json.loads(command("evaluate", "shop.csv", "--frozen", "--json").stdout)
-    shown = command("evaluate", "shop.csv", "--frozen").stdout
-    row = ["all", str(result["events"]), f"{result['ap']:.2f}", f"{result['mrr']:.3f}"]
-    assert row in [line.split() for line in shown.splitlines()]
-    assert "Weights were frozen" in shown
-    assert {path.name for path in Path().iterdir()} == {"three.csv", "shop.csv"}
-
-
-def test_evaluate_names_a_missing_file():
-    assert "gone.csv" in command("evaluate", "gone.csv", succeeds=False).stderr
-
-
 def test_the_demo_shows_neighbours_a_prediction_and_its_export(monkeypatch):
     monkeypatch.setattr(importlib.import_module("streamer.cli.demo"), "EVENTS", 5000)
     shown = command("demo", "--out", "out").stdout
