@@ -138,7 +138,7 @@ def read_latest(graph: GraphArrays, node: Record, time: int, slots: Array, ages:
             entry = entries[latest(ring, back, limit)]
             if entry.time != time:
                 slot = slot_of(graph.slot_index, entry.neighbour)
-                _insert_by_age(slots, ages, filled, slot, age_at(time, entry.time))
+                _insert_by_age(slots, ages, filled, slot, float(age_at(time, entry.time)))
                 filled += 1
     for column in range(len(ages)):
         ages[column] *= stream.rates[0]
