@@ -166,7 +166,10 @@ def test_wikipedia_over_four_partitions_is_predicted_as_well_as_from_its_file(br
             ]
         )
     tested = scores[events.time > np.quantile(events.time, 0.85)]
-    from_topic, from_file = 100 * grouped_average_precision(*tested.T), assess(file, {}).figures["ap"]
+    from_topic, from_file = (
+        100 * grouped_average_precision(*tested.T),
+        assess(file, {}).figures["ap"],
+    )
     print(f"AP from the topic {from_topic:.2f}, from the file {from_file:.2f}")
     assert len(events) == len(rows)
     assert abs(from_topic - from_file) <= 0.2
