@@ -41,7 +41,7 @@ class ModelSettings(Section, frozen=True):
     row_rate: Annotated[float, Meta(gt=0, le=10, description="Learning rate of vectors.")] = 0.1
     weight_rate: Annotated[
         float, Meta(gt=0, le=1, description="Learning rate of the shared weights.")
-    ] = 0.01
+    ] = 0.005
 
 
 class GraphSettings(Section, frozen=True):
@@ -52,7 +52,7 @@ class GraphSettings(Section, frozen=True):
     pairs: Annotated[
         Literal[16, 32, 64, 128, 256, 512, 1024, 2048, 4096],
         Meta(description="Pair counters kept per source node.", extra=FIXED),
-    ] = 1024
+    ] = 4096
     metapaths: Annotated[
         tuple[MetaPath, ...],
         Meta(

@@ -25,15 +25,33 @@ HISTORY_KINDS = 3
 DECAY_SCALES = 4
 RECENCY, TOTAL, DECAYED = range(3)
 COUNTER_FEATURES = DECAYED + DECAY_SCALES
-# Where each group of a candidate's features starts. A source has only the first two.
-SENT, RECEIVED, PAIR, PAIR_OTHER_RELATIONS, REVERSE_PAIR = range(
-    0, 5 * COUNTER_FEATURES, COUNTER_FEATURES
+
+# Where each group of a node's features starts. NOVEL counts the events of pairs that had not met.
+# It and OWN_CHANNEL (a recency and a count) are of what a source sent, or a candidate received.
+SENT, RECEIVED, NOVEL, YOUTH = range(0, 4 * COUNTER_FEATURES, COUNTER_FEATURES)
+OWN_CHANNEL = YOUTH + 1
+BY_CHANNEL = OWN_CHANNEL + 2
+CHANNEL_GROUPS = 8
+NODE_FEATURES = BY_CHANNEL + CHANNEL_GROUPS
+
+# A source also has the popularity and the youth of its latest neighbours, over a few spans.
+TASTE = NODE_FEATURES
+TASTE_SPANS = (1, 3, 8)
+SOURCE_FEATURES = TASTE + 2 * len(TASTE_SPANS)
+
+# A candidate also has what joins it to the source.
+PAIR, PAIR_OTHER_RELATIONS, REVERSE_PAIR, PAIR_RANK = range(
+    NODE_FEATURES, NODE_FEATURES + 4 * COUNTER_FEATURES, COUNTER_FEATURES
 )
-PAIR_RANK = REVERSE_PAIR + COUNTER_FEATURES
 IS_SOURCE = PAIR_RANK + 1
-WALK_HITS = IS_SOURCE + 1
-CANDIDATE_FEATURES = WALK_HITS + MAX_HOPS
-SOURCE_FEATURES = 2 * COUNTER_FEATURES
+COHORT = IS_SOURCE + 1
+MATCHES = COHORT + 2
+MATCHED_PATHS = 6
+# Of a path's instances: all, those whose last edge is recent, and those whose last two edges are
+# close in time, at two scales.
+MATCH_FEATURES = 4
+ALL_MATCHES, RECENT_MATCHES, CLOSE_MATCHES, NEAR_MATCHES = range(MATCH_FEATURES)
+CANDIDATE_FEATURES = MATCHES + MATCHED_PATHS * MATCH_FEATURES
 
 
 class Reading(NamedTuple):
@@ -64,6 +82,7 @@ class Examples(NamedTuple, Generic[Block]):
 
     relation: Block  # [B]
     weight: Block  # [B]
+    repeats: Block  # [B] in training, the weight of the pair's earlier events
     vectors_only: Block  # [B] the event trains no shared weights, and has no features
     source: Block  # [B] slot
     source_features: Block  # [B, SOURCE_FEATURES]
@@ -108,6 +127,7 @@ def blank_examples(
     return Examples(
         relation=whole(),
         weight=real(),
+        repeats=real(),
         vectors_only=np.zeros(events, np.bool_),
         source=whole(),
         source_features=real(SOURCE_FEATURES),

@@ -30,6 +30,12 @@ def age_at(time: int, earlier: int) -> np.float32:
 
 
 @inlined
+def recency(age: float | np.float32, stream: Record) -> float:
+    nearness: float = stream.far / (age + stream.near)
+    return nearness
+
+
+@inlined
 def _decay(age: np.float32, rate: np.float32) -> np.float32:
     """exp(-age * rate), near enough: a Padé form costs a third as much and never underflows."""
     spent = min(age * rate, np.float32(1e6))
@@ -50,13 +56,23 @@ def read_counter(counter: Record, time: int, stream: Record, features: Array, st
         return
     is_tie = counter.last == time
     age = counter.gap if is_tie else age_at(time, counter.last)
-    features[start + RECENCY] += stream.far / (age + stream.near)
+    features[start + RECENCY] += recency(age, stream)
     features[start + TOTAL] += total
     for scale in range(DECAY_SCALES):
         count = counter.decayed[scale]
         if not is_tie:
             count = (count + counter.tied) * _decay(age, stream.rates[scale])
         features[start + DECAYED + scale] += count
+
+
+@inlined
+def read_fact(counter: Record, time: int, stream: Record, features: Array, start: int) -> None:
+    """`read_counter` for events that never age."""
+    total = total_before(counter, time)
+    if total:
+        features[start + RECENCY] += recency(0.0, stream)
+        for column in range(TOTAL, DECAYED + DECAY_SCALES):
+            features[start + column] += total
 
 
 @inlined

@@ -10,6 +10,7 @@ from streamer.config import Settings
 from streamer.events import EventBatch
 from streamer.examples import (
     BLANK,
+    MATCHED_PATHS,
     NEGATIVES_PER_GROUP,
     NEIGHBOURHOOD_SIZE,
     READINGS,
@@ -25,7 +26,7 @@ from streamer.graph.arena import HEADROOM_WORDS, LINE_WORDS, SIZE_CLASSES, WORD_
 from streamer.graph.degrees import DegreeSampler
 from streamer.graph.ids import IdTable, texts_of
 from streamer.graph.layout import Events, GraphArrays, arena_over, index_position, slot_of
-from streamer.graph.metapaths import channel_ends
+from streamer.graph.metapaths import Path, channel_ends
 from streamer.graph.schema import UNKNOWN, Relation, Schema, relations_in
 from streamer.kernels import Array, Record, aligned_zeros, grown_length, kernel, with_room
 
@@ -64,6 +65,7 @@ class Graph:
             # One more than the limit, for scoring a relation never seen.
             relations=np.zeros(layout.MAX_RELATIONS + 1, layout.RELATION),
             paths=np.zeros(0, layout.PATH),
+            matched=np.zeros((layout.MAX_RELATIONS + 1, MATCHED_PATHS), layout.PATH),
             arena=arena_over(aligned_zeros((2 * HEADROOM_WORDS,), np.int64), free),
         )
         self.stream["seed"] = settings.seed
@@ -71,7 +73,8 @@ class Graph:
         self.stream["pair_limit"] = settings.graph.pairs
         self.last_stored_number = layout.NO_NODE
         self._seen = np.zeros(1, np.bool_)
-        self._mirror_schema()
+        self._scratch = stage.new_scratch(self.reading.walkers)
+        self._mirror_schema(0)
         self.settle_scales()
 
     @property
@@ -95,8 +98,9 @@ class Graph:
         counters.settle_scales(self.stream)
 
     def add_relation(self, relation: Relation) -> None:
+        paths = len(self.schema.paths)
         self.schema.add(relation)
-        self._mirror_schema()
+        self._mirror_schema(0 if len(self.schema.paths) > paths else len(self.schema.relations) - 1)
 
     def learn(
         self,
@@ -132,11 +136,11 @@ class Graph:
         if self._by_degree:
             self._by_degree.catch_up(self.ids.types, self.arrays.nodes["events"])
             self._by_degree.draw(self.arrays.stream, columns, examples.candidates)
-        done, fresh = 0, np.zeros(self.reading.walkers, layout.INSTANCE)
+        done = 0
         while done < len(events):
             self.reserve(HEADROOM_WORDS)
             done = stage.learn_events(
-                self.arrays, columns, done, fresh, examples, probes, features_one_in
+                self.arrays, columns, done, self._scratch, examples, probes, features_one_in
             )
         return probes
 
@@ -158,8 +162,7 @@ class Graph:
         examples = blank_examples(len(events), 1, self.reading)
         examples.candidates[:, 0] = target
         columns = Events(events.time.copy(), source, relation, target, events.weight.copy())
-        fresh = np.zeros(self.reading.walkers, layout.INSTANCE)
-        stage.read_examples(self.arrays, columns, fresh, examples)
+        stage.read_examples(self.arrays, columns, self._scratch, examples)
         return examples
 
     def neighbourhoods(self, slots: Array, occasion: int) -> Neighbourhoods[Array]:
@@ -204,14 +207,19 @@ class Graph:
             grown[:used] = arena.words[:used]
             self.arrays = self.arrays._replace(arena=arena_over(grown, arena.free))
 
-    def _mirror_schema(self) -> None:
+    def _mirror_schema(self, first_changed: int) -> None:
         types, relations = self.schema.types, list(self.schema.relations)
-        table = self.arrays.relations[: len(relations)]
-        table["src_type"] = [types[relation.src_type] for relation in relations]
-        table["dst_type"] = [types[relation.dst_type] for relation in relations]
-        paths = np.zeros(len(self.schema.paths), layout.PATH)
-        for row, channels in zip(paths, self.schema.paths, strict=True):
-            row["hops"] = len(channels)
-            row["end_type"] = types[channel_ends(relations, channels[-1])[1]]
-            row["channels"][: len(channels)] = channels
-        self.arrays = self.arrays._replace(paths=paths)
+
+        def fill(rows: Array, paths: list[Path]) -> None:
+            rows["hops"] = 0
+            for row, channels in zip(rows, paths, strict=False):
+                row["hops"] = len(channels)
+                row["end_type"] = types[channel_ends(relations, channels[-1])[1]]
+                row["channels"][: len(channels)] = channels
+
+        for number, relation in enumerate(relations[first_changed:], first_changed):
+            row = self.arrays.relations[number]
+            row["src_type"], row["dst_type"] = types[relation.src_type], types[relation.dst_type]
+            fill(self.arrays.matched[number], self.schema.matched_paths(number))
+        self.arrays = self.arrays._replace(paths=np.zeros(len(self.schema.paths), layout.PATH))
+        fill(self.arrays.paths, self.schema.paths)

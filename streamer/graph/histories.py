@@ -54,6 +54,14 @@ def count_ties(entries: Array, ring: Record, time: int, limit: int) -> int:
 
 
 @inlined
+def latest_untied(graph: GraphArrays, ring: Record, time: int, most: int) -> tuple[int, int]:
+    """From and up to how far back lie the `most` latest entries past those at `time`."""
+    limit = graph.stream[0].history_limit
+    ties = count_ties(graph.arena.entries, ring, time, limit)
+    return ties, min(held(ring, limit), ties + most)
+
+
+@inlined
 def _copy_latest(
     graph: GraphArrays,
     history: Record,

@@ -46,7 +46,11 @@ NODE = np.dtype(
         ("pool", RING),  # of INSTANCE
         ("last_seen", "i8"),
         ("changed_buckets", "i8"),  # bit b: the pair buckets b mod 64 await a commit
-        ("spare", "i8", 4),  # rounds a node up to three cache lines
+        ("first_seen", "i8"),
+        ("type", "i4"),
+        ("has_removals", "i4"),  # whether an edge that it sent was ever removed
+        ("novel_sent", COUNTER),  # the events of pairs that had not met
+        ("novel_received", COUNTER),
     ],
     align=True,
 )
@@ -83,7 +87,9 @@ INSTANCE = np.dtype(
     align=True,
 )
 
-RELATION = np.dtype([("src_type", "i4"), ("dst_type", "i4"), ("targets", RING)], align=True)
+RELATION = np.dtype(
+    [("src_type", "i4"), ("dst_type", "i4"), ("is_fact", "?"), ("targets", RING)], align=True
+)
 
 PATH = np.dtype([("hops", "i4"), ("end_type", "i4"), ("channels", "i4", MAX_HOPS)], align=True)
 
@@ -94,6 +100,8 @@ STREAM = np.dtype(
         ("pair_limit", "i8"),
         ("events", "i8"),
         ("nodes", "i8"),  # the last number given
+        ("met", "i8"),  # the last number whose node has had an event
+        ("removals", "i8"),
         ("gaps", "i8"),  # the moments below are of the log of a node's gap between events
         ("gap_mean", "f8"),
         ("gap_variance", "f8"),
@@ -130,6 +138,7 @@ class GraphArrays(NamedTuple):
     slot_index: Array  # SLOT_BY_NUMBER, open addressing, at most half full
     relations: Array  # [MAX_RELATIONS] RELATION
     paths: Array  # PATH, by id
+    matched: Array  # [MAX_RELATIONS, MATCHED_PATHS] PATH; of no hops where there is none
     arena: Arena
 
 

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from streamer.config import MAX_METAPATHS
+from streamer.examples import MATCHED_PATHS
 from streamer.graph.layout import IN, OUT
 
 BACKWARDS = "~"
 DERIVED_PER_RELATION = 6
+MOST_MATCHED_HOPS = 3
 
 Path = tuple[int, ...]  # channels
 Relations = Sequence[tuple[str, str, str]]  # source type, name, target type
@@ -20,6 +22,10 @@ def channel_ends(relations: Relations, channel: int) -> tuple[str, str]:
 
 def _reverse(channel: int) -> int:
     return channel ^ 1
+
+
+def _ends(relations: Relations, path: Path) -> tuple[str, str]:
+    return channel_ends(relations, path[0])[0], channel_ends(relations, path[-1])[1]
 
 
 def _is_connected(relations: Relations, path: Path) -> bool:
@@ -46,7 +52,7 @@ def derived_paths(relations: Relations, existing: Sequence[Path]) -> list[Path]:
         for path in _shapes(newest, other):
             if len(paths) == min(DERIVED_PER_RELATION, MAX_METAPATHS - len(existing)):
                 return paths
-            ends = channel_ends(relations, path[0])[0], channel_ends(relations, path[-1])[1]
+            ends = _ends(relations, path)
             if ends in wanted and _is_connected(relations, path) and path not in paths:
                 paths.append(path)
     return paths
@@ -70,3 +76,27 @@ def declared_paths(
     """The declared paths that the relations now make possible for the first time."""
     possible = (path for names in dict.fromkeys(declared) for path in _spellings(relations, names))
     return list(islice((p for p in possible if p not in existing), MAX_METAPATHS - len(existing)))
+
+
+def paths_to_match(
+    relations: Relations, relation: int, paths: Sequence[Path], are_declared: bool
+) -> list[Path]:
+    """Short paths that join the relation's two types.
+
+    Unless paths are declared, they go through the relation, and those over it alone come first:
+    every relation has these, however many there are.
+    """
+    if not are_declared:
+        out, back = 2 * relation + OUT, 2 * relation + IN
+        own = [(out, back, out), (out, out), (out, back), (back, out)]
+        shared = [path for path in paths if {out, back} & set(path) and set(path) - {out, back}]
+        paths = own + shared
+    src_type, _, dst_type = relations[relation]
+    usable = [
+        path
+        for path in paths
+        if len(path) <= MOST_MATCHED_HOPS
+        and _ends(relations, path) == (src_type, dst_type)
+        and _is_connected(relations, path)
+    ]
+    return usable[:MATCHED_PATHS]

@@ -7,8 +7,8 @@ doubles the table or, at the limit, gives up the pair met longest ago.
 from streamer.draws import scramble
 from streamer.examples import PAIR, PAIR_OTHER_RELATIONS, PAIR_RANK, REVERSE_PAIR
 from streamer.graph.arena import PAIR_WORDS, allocate, copy_words, release
-from streamer.graph.counters import count_event, read_counter, total_before
-from streamer.graph.layout import NO_NODE, Arena
+from streamer.graph.counters import count_event, read_counter, read_fact, total_before
+from streamer.graph.layout import NO_NODE, Arena, GraphArrays
 from streamer.kernels import Array, Record, inlined, kernel
 
 BUCKET_SIZE = 8
@@ -95,8 +95,10 @@ def count_pair(
     relation: int,
     time: int,
     weight: float,
-) -> None:
+) -> float:
+    """Returns the weight of the pair's earlier events, ties included."""
     pair = arena.pairs[_find_or_claim(arena, source, partner, relation, stream.pair_limit)]
+    earlier: float = pair.counter.total + pair.counter.tied
     pair.partner = partner
     pair.relation = relation
     sent = total_before(source.sent, time)
@@ -104,26 +106,30 @@ def count_pair(
         pair.sent_in_gap = sent - pair.sent_before
     pair.sent_before = sent
     source.changed_buckets |= 1 << (bucket_of(source, partner) % BUCKETS_PER_MASK)
+    return earlier
+
+
+@inlined
+def _read(graph: GraphArrays, pair: Record, time: int, features: Array, start: int) -> None:
+    if graph.relations[pair.relation].is_fact:
+        read_fact(pair.counter, time, graph.stream[0], features, start)
+    else:
+        read_counter(pair.counter, time, graph.stream[0], features, start)
 
 
 @inlined
 def read_pair(
-    pairs: Array,
-    stream: Record,
-    source: Record,
-    target: Record,
-    relation: int,
-    time: int,
-    features: Array,
+    graph: GraphArrays, source: Record, target: Record, relation: int, time: int, features: Array
 ) -> None:
     """Add the features of source → target, and of target → source."""
+    pairs = graph.arena.pairs
     start, stop = bucket_span(pairs, source, bucket_of(source, target.number))
     for index in range(start, stop):
         pair = pairs[index]
         if pair.partner != target.number:
             continue
         group = PAIR if pair.relation == relation else PAIR_OTHER_RELATIONS
-        read_counter(pair.counter, time, stream, features, group)
+        _read(graph, pair, time, features, group)
         if total_before(pair.counter, time) > 0:
             sent_since = total_before(source.sent, time) - pair.sent_before
             if pair.counter.last == time:
@@ -133,4 +139,4 @@ def read_pair(
     start, stop = bucket_span(pairs, target, bucket_of(target, source.number))
     for index in range(start, stop):
         if pairs[index].partner == source.number:
-            read_counter(pairs[index].counter, time, stream, features, REVERSE_PAIR)
+            _read(graph, pairs[index], time, features, REVERSE_PAIR)

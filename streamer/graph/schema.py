@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from streamer.events import EventBatch
 from streamer.graph.layout import MAX_RELATIONS
-from streamer.graph.metapaths import BACKWARDS, Path, declared_paths, derived_paths
+from streamer.graph.metapaths import BACKWARDS, Path, declared_paths, derived_paths, paths_to_match
 from streamer.kernels import Array
 
 UNKNOWN = -1
@@ -64,6 +64,10 @@ class Schema:
             self.paths += declared_paths(relations, self.paths, self._declared)
         else:
             self.paths += derived_paths(relations, self.paths)
+
+    def matched_paths(self, relation: int) -> list[Path]:
+        """Those whose instances are counted between a source and each candidate."""
+        return paths_to_match(list(self.relations), relation, self.paths, bool(self._declared))
 
     def spelled(self, path: Path) -> list[str]:
         """A meta-path as it would be declared."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import silu, softplus
 
 from streamer.config import MAX_HOPS, MAX_METAPATHS, Settings
 from streamer.examples import (
@@ -30,7 +30,14 @@ from streamer.models.preset import FIRST_LENGTH, Named, Preset, RowSteps, logist
 from streamer.models.rows import RowGradient, RowTable, dense_gradient, row_table
 from streamer.models.weights import Weights
 
-HIDDEN = 48
+HIDDEN = 64
+SOFT = 2.0
+BIAS = 1.0
+REP = 1.0
+INST = 1.0
+MATCH = 1
+CTX = 0
+WALKU=1.0
 QUERY_PARTS = 3
 # Brings logs of counts, and inner products, to about the size of 1.
 INPUT_SCALE = 0.25
@@ -44,7 +51,7 @@ class Intensity(NamedTuple):
     query: Tensor  # [B, dim]
 
 
-def first_weights(seed: int, device: torch.device) -> Weights:
+def first_weights(seed: int, dim: int, device: torch.device) -> Weights:
     generator = torch.Generator().manual_seed(seed)
 
     def layer(*shape: int, fan_in: int) -> Tensor:
@@ -52,21 +59,23 @@ def first_weights(seed: int, device: torch.device) -> Weights:
 
     inputs = CANDIDATE_FEATURES + SOURCE_FEATURES + QUERY_PARTS
     shared = {
-        "from_candidate": layer(CANDIDATE_FEATURES, HIDDEN, fan_in=inputs),
+        "from_candidate": layer(CANDIDATE_FEATURES + QUERY_PARTS, HIDDEN, fan_in=inputs),
         "from_source": layer(SOURCE_FEATURES, HIDDEN, fan_in=inputs),
-        "from_vectors": layer(QUERY_PARTS, HIDDEN, fan_in=inputs),
+        "gate": torch.zeros(SOURCE_FEATURES, HIDDEN, dtype=torch.float32),
         "output": layer(HIDDEN, fan_in=HIDDEN),
     }
     per_relation = {
         "hidden_bias": HIDDEN,
+        "gate_bias": HIDDEN,
         "output_bias": 1,
+        "query": dim,
         "part_gain": QUERY_PARTS,
         "decay": 2,
         "kind": HISTORY_KINDS,
         "hop": MAX_HOPS,
         "path": MAX_METAPATHS,
     }
-    return Weights(shared, per_relation, device)
+    return Weights(shared, per_relation, device, layers=("from_candidate", "from_source"))
 
 
 def _look_up(table: Tensor, relation: Tensor, columns: Tensor) -> Tensor:
@@ -104,9 +113,9 @@ def query_parts(
     logit, age = (path[:, :, None] + hop[:, None]).flatten(1), examples.instance_age.flatten(1)
     by_hop = _decayed_weights(hops, age, instance_decay, logit, instance_gain)
     return [
-        own_gain * own,
+        torch.addcmul(BIAS * weights["query"].index_select(0, relation), own_gain, own),
         targets.weighted_sums(history, by_entry),
-        targets.weighted_sums(hops, by_hop),
+        INST * targets.weighted_sums(hops, by_hop),
     ]
 
 
@@ -124,18 +133,18 @@ def intensity(
     # f sees the vectors but does not train them: it would lean on excitation and starve them.
     with torch.no_grad():
         by_part = [targets.dots(examples.candidates, part) for part in parts[:2]]
-        products = torch.stack([*by_part, vector_term], 2).flatten(0, 1)
-    source = torch.addmm(
-        weights["hidden_bias"].index_select(0, examples.relation),
-        torch.log(1 + examples.source_features),
-        INPUT_SCALE * weights["from_source"],
+        products = torch.stack([*by_part, vector_term], 2)
+        of_source = (1 + examples.source_features).log_().mul_(INPUT_SCALE)
+        inputs = torch.cat([(1 + examples.candidate_features).log_(), products], 2)
+        if not MATCH: inputs[:, :, -27:-3] = 0
+    own_bias, gate_bias, output_bias = (
+        weights[name].index_select(0, examples.relation)
+        for name in ("hidden_bias", "gate_bias", "output_bias")
     )
-    excitation = (1 + examples.candidate_features).log_().flatten(0, 1)
-    hidden = excitation @ (INPUT_SCALE * weights["from_candidate"])
-    hidden = hidden.addmm_(products, INPUT_SCALE * weights["from_vectors"])
-    hidden = (hidden.view(len(source), -1, HIDDEN) + source[:, None]).relu_()
-    bias = weights["output_bias"].index_select(0, examples.relation)
-    return Intensity(hidden @ weights["output"] + bias, vector_term, query)
+    shift = torch.addmm(own_bias, of_source, weights["from_source"])
+    gate = torch.addmm(gate_bias + weights["output"], of_source, weights["gate"], alpha=INPUT_SCALE)
+    hidden = silu(inputs @ (INPUT_SCALE * weights["from_candidate"]) + shift[:, None])
+    return Intensity((hidden * gate[:, None]).sum(2) + output_bias, vector_term, query)
 
 
 def losses(scores: Intensity) -> tuple[Tensor, Tensor]:
@@ -160,7 +169,7 @@ class Hawkes(Preset):
             "targets": self.targets,
             "published": self.published,
         }
-        self.weights = first_weights(settings.seed, device)
+        self.weights = first_weights(settings.seed, dim, device)
         self.encoder = MeanEncoder(dim, device)
 
     def admit(self, slots: Tensor, directions: Tensor) -> None:
@@ -175,12 +184,13 @@ class Hawkes(Preset):
     def losses(self, weights: Named, examples: Examples[Tensor]) -> tuple[Tensor, Tensor]:
         scores = self._intensity(weights, examples)
         logistic, softmax = losses(scores)
-        return logistic + softmax, scores.log_intensity
+        return logistic + SOFT * vector_loss(scores.log_intensity) + softmax * (1 + examples.repeats) ** -REP, scores.log_intensity
 
     def row_gradients(self, weights: Named, examples: Examples[Tensor], share: Tensor) -> RowSteps:
         own = self.sources.gather(examples.source).requires_grad_()
         query = query_of(query_parts(weights, examples, own, self.targets))
         term = self.targets.dots(examples.candidates, query)
+        share = share * (1 + examples.repeats) ** -REP
         by_own, by_term = torch.autograd.grad(vector_loss(term) @ share, [own, term])
         return [
             (self.sources, dense_gradient(examples.source, by_own)),

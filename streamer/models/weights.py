@@ -1,9 +1,9 @@
-"""A model's shared weights, and Adam for them.
+"""A model's shared weights, and their optimiser: Muon for layers, and Adam for the rest.
 
 `torch.optim` takes over a second to load, and cannot grow a parameter when a relation appears.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import torch
 from torch import Tensor
@@ -12,17 +12,35 @@ from streamer.kernels import Array
 
 MEAN_MEMORY, SQUARE_MEMORY = 0.9, 0.999
 EPSILON = 1e-8
+# A layer's step, in units of the rate, along each direction of its gradient.
+LAYER_STEP = 8.0
+# Jordan's quintic Newton-Schulz iteration, which pushes every singular value towards 1.
+POLAR_TERMS, POLAR_ROUNDS = (3.4445, -4.775, 2.0315), 3
+
+
+def _evened(matrix: Tensor) -> Tensor:
+    """The matrix with all its singular values near 1.
+
+    Logs of counts are nearly collinear, so the plain gradient hardly moves what tells them apart.
+    """
+    linear, cubic, quintic = POLAR_TERMS
+    matrix = matrix / (matrix.norm() + EPSILON)
+    for _ in range(POLAR_ROUNDS):
+        gram = matrix.T @ matrix
+        powers = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        matrix = torch.addmm(matrix, matrix, powers, beta=linear)
+    return matrix
 
 
 class Weights:
     """Named tensors, then one row per relation, all parts of one vector for the optimiser."""
 
     def __init__(
-        self, shared: Mapping[str, Tensor], per_relation: Mapping[str, int], device: torch.device
+        self, shared: Mapping[str, Tensor], per_relation: Mapping[str, int], device: torch.device, layers: Collection[str] = ()
     ) -> None:
         """`per_relation` gives the width of each group of columns. They start at zero."""
         self._shapes = {name: tensor.shape for name, tensor in shared.items()}
-        self._widths = dict(per_relation)
+        self._widths, self._layers = dict(per_relation), layers
         self._row_width = sum(per_relation.values())
         self._shared_size = sum(tensor.numel() for tensor in shared.values())
         parts = [tensor.flatten() for tensor in shared.values()]
@@ -58,7 +76,13 @@ class Weights:
         mean.lerp_(gradient, 1 - MEAN_MEMORY)
         square.lerp_(gradient.square(), 1 - SQUARE_MEMORY)
         spread = (square / (1 - SQUARE_MEMORY**self._steps)).sqrt_().add_(EPSILON)
-        self.values.addcdiv_(mean, spread, value=-rate / (1 - MEAN_MEMORY**self._steps))
+        step, start = mean / spread.mul_(1 - MEAN_MEMORY**self._steps), 0
+        for name, shape in self._shapes.items():
+            part, start = slice(start, start + shape.numel()), start + shape.numel()
+            if name in self._layers:
+                ahead = gradient[part].lerp(mean[part], MEAN_MEMORY).view(shape)
+                step[part] = LAYER_STEP * _evened(ahead).flatten()
+        self.values.sub_(step, alpha=rate)
 
     def arrays(self) -> dict[str, Array]:
         state = {

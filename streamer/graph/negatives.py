@@ -1,0 +1,39 @@
+"""The default preset's negatives: targets that an event could have had, and did not."""
+
+from streamer.draws import NEGATIVE, below, draw, scramble
+from streamer.examples import BLANK, Examples
+from streamer.graph.arena import held
+from streamer.graph.layout import MAX_TARGETS, GraphArrays, slot_of
+from streamer.kernels import Array, inlined
+
+# Of this many negatives, one is a node never seen, and one any node of the type. Otherwise only
+# true targets would ever be new to the relation, and the model would learn that new means likely.
+LOTS = 10
+NEVER_SEEN, ANY_OF_THE_TYPE = 0, 1
+MOST_TRIES = 4
+
+
+@inlined
+def _any_node(graph: GraphArrays, node_type: int, bits: int) -> int:
+    for _ in range(MOST_TRIES):
+        bits = scramble(~bits)
+        slot = slot_of(graph.slot_index, 1 + below(bits, graph.stream[0].met))
+        if graph.nodes[slot].type == node_type:
+            return slot
+    return BLANK
+
+
+@inlined
+def draw_negatives(graph: GraphArrays, relation: int, examples: Examples[Array], row: int) -> None:
+    """Fill the row's `candidates[1:]`, mostly from the relation's earlier targets."""
+    stream, targets = graph.stream[0], graph.relations[relation].targets
+    candidates, bits = examples.candidates[row], draw(stream.seed, stream.events, NEGATIVE)
+    for column in range(1, len(candidates)):
+        bits = scramble(bits)
+        slot, lot = BLANK, bits % LOTS if targets.added else NEVER_SEEN
+        if lot == ANY_OF_THE_TYPE and not examples.vectors_only[row]:
+            slot = _any_node(graph, graph.relations[relation].dst_type, bits)
+        if lot != NEVER_SEEN and slot == BLANK:
+            number = graph.arena.words[targets.start + below(bits, held(targets, MAX_TARGETS))]
+            slot = slot_of(graph.slot_index, number)
+        candidates[column] = BLANK if slot == candidates[0] else slot
