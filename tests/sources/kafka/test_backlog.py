@@ -57,11 +57,12 @@ def test_a_live_run_merges_a_backlog_too_and_reports_it(broker, topics, whole):
 
 def test_lag_stays_fresh_while_nothing_is_received_and_the_end_stays_put(broker):
     topic = broker.create_topic()
-    broker.produce(topic, [events(1000)] * 150)
+    # More than the reader may run ahead by; one that has finished no longer asks for the end.
+    broker.produce(topic, [events(1000)] * 400, compression_type="lz4")
     with Run(broker.url(topic)) as run:
         run.until_events(1)
         before = run.source.lag[topic, 0]
         broker.produce(topic, events(7))
         wait_until(lambda: run.source.lag[topic, 0] == before + 7)
-        assert len(run.finish().sources) == 150_000
-        assert run.offset(topic) == 150
+        assert len(run.finish().sources) == 400_000
+        assert run.offset(topic) == 400
