@@ -13,7 +13,7 @@ RUN python -m venv /opt/streamer \
         ${TORCH_INDEX:+--no-deps --index-url "$TORCH_INDEX"} torch
 COPY pyproject.toml README.md ./
 COPY streamer streamer
-RUN pip install --no-cache-dir --constraint constraints.txt .
+RUN pip install --no-cache-dir --constraint constraints.txt '.[avro]'
 
 FROM python:3.11-slim-bookworm AS runtime
 RUN groupadd --gid 10001 streamer \

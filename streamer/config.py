@@ -1,8 +1,10 @@
 """Typed settings: each key's type, range, default and help, and how layers of them combine."""
 
 import difflib
+import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from numbers import Integral
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,6 +12,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, field
 
+from streamer.edge_rules import MAX_RULES, EdgeRule, Paths, Weight, parse_paths
 from streamer.errors import SettingsError
 
 MAX_HOPS = 4
@@ -18,6 +21,8 @@ SECONDS_PER_UNIT = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
 DURATION_PATTERN = r"^\d+(\.\d+)?(ms|s|m|h|d)\Z"
 # Marks a key that shapes what is stored, and so cannot change once a state exists.
 FIXED = {"fixed": True}
+CREDENTIALS_VARIABLE = "STREAMER_REGISTRY_CREDENTIALS"
+SAMPLE_MOMENT = datetime(2001, 2, 3, 4, 5, 6, tzinfo=UTC)
 
 MetaPath = Annotated[tuple[str, ...], Meta(min_length=2, max_length=MAX_HOPS)]
 
@@ -79,6 +84,76 @@ class TimeSettings(Section, frozen=True):
         Literal["auto", "s", "ms", "us", "ns"],
         Meta(description="The unit of timestamps that are numbers.", extra=FIXED),
     ] = "auto"
+    format: Annotated[
+        str, Meta(description="How dates are written if not as ISO 8601, such as `%d/%m/%Y %H:%M`.")
+    ] = ""
+
+
+class InputSettings(Section, frozen=True):
+    separator: Annotated[
+        Literal["auto", ",", ";", "|", "tab", "space"],
+        Meta(description="What separates the fields of CSV."),
+    ] = "auto"
+    columns: Annotated[
+        tuple[str, ...], Meta(description='The columns of CSV with no header, as `["a", "b"]`.')
+    ] = ()
+    placeholders: Annotated[
+        tuple[str, ...], Meta(description="Ids that stand for no id, and so give no edge.")
+    ] = ("undefined", "null", "00000000-0000-0000-0000-000000000000")
+    float_ids: Annotated[
+        Literal["reject", "integer", "text"],
+        Meta(description="What a CSV id such as `42.0` is."),
+    ] = "reject"
+    decimal_mark: Annotated[
+        Literal["auto", ".", ","], Meta(description="What precedes the fraction of a CSV weight.")
+    ] = "auto"
+
+
+class MappingSettings(Section, frozen=True):
+    timestamp: Annotated[
+        Paths, Meta(description="The field with a record's time, or a list with fallbacks.")
+    ] = ()
+    event_id: Annotated[
+        Paths, Meta(description="The field by which a repeated record is known.")
+    ] = ()
+    edges: Annotated[
+        tuple[EdgeRule, ...],
+        Meta(
+            max_length=MAX_RULES,
+            description="Rules that make edges of a record; none: each record is one edge.",
+        ),
+    ] = ()
+
+
+class RelationSettings(Section, frozen=True):
+    weight: Weight = 1.0
+    fact: bool = False
+
+
+class RepeatSettings(Section, frozen=True):
+    window: Annotated[
+        int,
+        Meta(ge=0, le=10**8, description="The latest event ids that are remembered.", extra=FIXED),
+    ] = 1_000_000
+
+
+class RegistrySettings(Section, frozen=True):
+    url: Annotated[str, Meta(description="The schema registry, as `https://HOST:PORT`.")] = ""
+    ca_file: Annotated[
+        str, Meta(description="PEM certificates to trust, in place of the system's.")
+    ] = ""
+    credentials_file: Annotated[
+        str, Meta(description=f"A file with `USER:PASSWORD`; or set `{CREDENTIALS_VARIABLE}`.")
+    ] = ""
+
+
+class AvroSettings(Section, frozen=True):
+    schema_file: Annotated[
+        str, Meta(description="The schema of every message, where there is no registry.")
+    ] = ""
+    header: Annotated[
+        bool, Meta(description="Whether those messages start with a registry's five bytes.")
+    ] = False
 
 
 class SnapshotSettings(Section, frozen=True):
@@ -125,8 +200,22 @@ class Settings(Section, frozen=True):
     rehearsal: RehearsalSettings = field(default_factory=RehearsalSettings)
     commit: CommitSettings = field(default_factory=CommitSettings)
     time: TimeSettings = field(default_factory=TimeSettings)
+    input: InputSettings = field(default_factory=InputSettings)
+    mapping: MappingSettings = field(default_factory=MappingSettings)
+    relations: Annotated[
+        dict[str, RelationSettings],
+        Meta(description="By a relation's name: its `weight`, and whether it is a `fact`."),
+    ] = field(default_factory=dict)
+    repeats: RepeatSettings = field(default_factory=RepeatSettings)
     snapshot: SnapshotSettings = field(default_factory=SnapshotSettings)
     kafka: KafkaSettings = field(default_factory=KafkaSettings)
+    registry: RegistrySettings = field(default_factory=RegistrySettings)
+    avro: AvroSettings = field(default_factory=AvroSettings)
+
+    @property
+    def facts(self) -> frozenset[str]:
+        """The names of the relations whose edges do not decay."""
+        return frozenset(name for name, relation in self.relations.items() if relation.fact)
 
 
 def seconds(duration: str) -> float:
@@ -162,28 +251,104 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def _require_known(name: str, known: Iterable[str], prefix: str = "") -> None:
+    if name not in (known := list(known)):
+        by_last_name = [each for each in known if each.endswith(f".{name}")]
+        nearest = (by_last_name or difflib.get_close_matches(str(name), known, n=1, cutoff=0))[0]
+        raise SettingsError(
+            f"there is no setting '{prefix}{name}'; the nearest is '{prefix}{nearest}'"
+        )
+
+
+def _require_known_inside(key: str, value: Any) -> None:
+    """For the keys that hold tables of their own."""
+    tables: list[tuple[str, Any, Iterable[str]]] = []
+    if key == "relations" and isinstance(value, Mapping):
+        known = RelationSettings.__struct_fields__
+        tables = [(f"{key}.{name}.", table, known) for name, table in value.items()]
+    elif key == "mapping.edges" and isinstance(value, list | tuple):
+        tables = [
+            (f"{key}[{n}].", rule, EdgeRule.__struct_fields__) for n, rule in enumerate(value)
+        ]
+    for prefix, table, names in tables:
+        for name in table if isinstance(table, Mapping) else ():
+            _require_known(name, names, prefix)
+
+
+def _check_record_field(paths: Paths) -> None:
+    if any(path.arrays for path in parse_paths(paths)):
+        raise ValueError("a record has one such value, so it cannot lie in an array")
+
+
+def _check_time_format(format: str) -> None:
+    codes = set(re.findall("%.", format))
+    if "%Z" in codes:  # Python takes the machine's own zone names for it, and ignores them.
+        raise ValueError("zone names are ambiguous; use %z for an offset, or write UTC itself")
+    if format and not codes & {"%Y", "%y", "%G", "%F"}:
+        raise ValueError("it needs a year, as %Y")
+    datetime.strptime(SAMPLE_MOMENT.strftime(format), format)
+
+
+def _check_url(url: str) -> None:
+    if url and not re.fullmatch(r"https?://([\w.-]+|\[[\da-f:]+\])(:\d{1,5})?(/[!-~]*)?", url):
+        raise ValueError("this is not an HTTP address")
+
+
+_FURTHER_CHECKS: dict[str, Callable[[Any], None]] = {
+    "mapping.timestamp": _check_record_field,
+    "mapping.event_id": _check_record_field,
+    "time.format": _check_time_format,
+    "registry.url": _check_url,
+}
+
+
 def _checked(key: str, value: Any) -> Any:
-    if key not in KEYS:
-        by_last_name = [known for known in KEYS if known.endswith(f".{key}")]
-        nearest = (by_last_name or difflib.get_close_matches(key, KEYS, n=1, cutoff=0))[0]
-        raise SettingsError(f"there is no setting {key!r}; the nearest is {nearest!r}")
+    _require_known(key, KEYS)
+    if key == "registry.url" and re.search("[@?#]", str(value)):
+        # The address is not repeated, as it may hold a password.
+        raise SettingsError(f"{key} cannot hold credentials; give them in {CREDENTIALS_VARIABLE}")
     kind = KEYS[key].__origin__
     if isinstance(value, Integral) and not isinstance(value, bool):
         value = int(value)  # such as NumPy's
     try:
-        if isinstance(value, str) and getattr(kind, "__origin__", None) is tuple:
+        if isinstance(value, str) and (
+            getattr(kind, "__origin__", None) in (tuple, dict)
+            or (kind == Paths and value[:1] == "[")
+        ):
             value = msgspec.json.decode(value)
-        return msgspec.convert(value, KEYS[key], strict=False)
-    except msgspec.DecodeError as error:
+        _require_known_inside(key, value)
+        converted = msgspec.convert(value, KEYS[key], strict=False)
+        if key in _FURTHER_CHECKS:
+            _FURTHER_CHECKS[key](converted)
+        return converted
+    except SettingsError:
+        raise
+    except (msgspec.DecodeError, ValueError, re.error) as error:
         is_choice = getattr(kind, "__origin__", None) is Literal
         cause = f"choose one of {', '.join(map(str, kind.__args__))}" if is_choice else error
-        raise SettingsError(f"{key} = {value!r}: {cause}. {describe(key).description}") from None
+        shown = "[...]" if key == "mapping.edges" else repr(value)
+        raise SettingsError(f"{key} = {shown}: {cause}. {describe(key).description}") from None
+
+
+def _with_relations_whole(given: dict[str, Any], remembered: Any) -> dict[str, Any]:
+    """Folds keys such as `relations.buy.weight` into the table of all relations."""
+    for key in [key for key in given if key.startswith("relations.")]:
+        name, _, setting = key.removeprefix("relations.").rpartition(".")
+        if not name:
+            raise SettingsError(f"there is no setting {key!r}; the nearest is '{key}.weight'")
+        table = msgspec.to_builtins(_checked("relations", given.get("relations", remembered)))
+        table.setdefault(name, {})[setting] = given.pop(key)
+        given["relations"] = table
+    return given
 
 
 def resolve(given: Mapping[str, Any], remembered: Mapping[str, Any] | None = None) -> Settings:
     """The settings in force: those `given`, over those that a state `remembered`, over defaults."""
     values = {key: _checked(key, value) for key, value in flatten(remembered or {}).items()}
-    for key, raw in flatten(given).items():
+    given = _with_relations_whole(flatten(given), values.get("relations", {}))
+    if "mapping.edges" in given:  # So that a line taken out of a mapping is really gone.
+        values = {key: value for key, value in values.items() if not key.startswith("mapping.")}
+    for key, raw in given.items():
         value = _checked(key, raw)
         if describe(key).extra == FIXED and values.get(key, value) != value:
             raise SettingsError(

@@ -23,6 +23,7 @@ OTHER_FIXED_VALUES = {
     "graph.pairs": 16,
     "graph.metapaths": [["view", "~view"]],
     "time.unit": "ms",
+    "repeats.window": 5,
 }
 
 
@@ -69,6 +70,19 @@ def test_an_unknown_key_is_refused_with_the_nearest_one(key, nearest):
         ("graph.metapaths", ["view", "~view"]),
         ("graph.metapaths", [["view"]]),
         ("graph.metapaths", [["view"] * (MAX_HOPS + 1)]),
+        ("time.format", "%d/%m"),
+        ("time.format", "%Y %Z"),
+        ("time.format", "%Y %Q"),
+        ("time.format", "%Y %Y"),
+        ("registry.url", "file:///schemas"),
+        ("mapping.timestamp", "items[].at"),
+        ("mapping.edges", [{"src": "a"}]),
+        ("mapping.edges", [{"src": "a..b", "dst": "c"}]),
+        ("mapping.edges", [{"src": [], "dst": "c"}]),
+        ("mapping.edges", [{"src": "a[]", "dst": "b[]"}]),
+        ("mapping.edges", [{"src": "a", "dst": "b", "relation": " "}]),
+        ("mapping.edges", [{"src": "a", "dst": "b", "where": {"c": []}}]),
+        ("relations", {"buy": {"weight": 0}}),
         ("commit.every", 10),
         ("commit.every", "-1s"),
         ("commit.every", "10s\n"),
@@ -79,6 +93,36 @@ def test_a_wrong_value_is_refused_with_its_key_and_help(key, value):
         resolve({key: value})
     assert str(error.value).startswith(f"{key} = ")
     assert describe(key).description in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("given", "nearest"),
+    [
+        ({"mapping.edges": [{"src": "a", "dest": "b"}]}, "mapping.edges[0].dst"),
+        ({"relations": {"buy": {"facts": True}}}, "relations.buy.fact"),
+        ({"relations.buy.wait": 2}, "relations.buy.weight"),
+        ({"mapping": {"edge": []}}, "mapping.edges"),
+    ],
+)
+def test_an_unknown_key_within_a_table_is_refused_with_the_nearest_one(given, nearest):
+    with pytest.raises(SettingsError) as error:
+        resolve(given)
+    assert str(error.value).endswith(f"the nearest is '{nearest}'")
+
+
+def test_new_rules_replace_the_whole_mapping_and_one_relation_can_be_set_alone():
+    rule = {"src": ["a", "b"], "dst": "c[]", "relation": {"field": "d"}, "where": {"e": [1]}}
+    made = resolve({"mapping": {"event_id": "id", "edges": [rule]}, "relations.in.fact": "true"})
+    remembered = msgspec.json.decode(msgspec.json.encode(made))
+    assert resolve({}, remembered) == made
+    later = resolve({"mapping.edges": [rule], "relations.buy.weight": "2"}, remembered)
+    assert (later.mapping.event_id, later.facts, later.relations["buy"].weight) == ((), {"in"}, 2)
+
+
+def test_a_registry_address_with_a_password_is_refused_and_not_shown():
+    with pytest.raises(SettingsError, match="CREDENTIALS") as error:
+        resolve({"registry.url": "https://key:hunter2@127.0.0.1"})
+    assert "hunter2" not in str(error.value)
 
 
 def test_a_wrong_choice_lists_the_right_ones():
