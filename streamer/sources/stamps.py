@@ -1,6 +1,7 @@
 """Timestamps as they were written, before the unit of a number is known."""
 
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from streamer.config import SAMPLE_MOMENT
 from streamer.events import MAX_TICKS
 from streamer.sources.cells import Cells, Flaws, as_floats, as_text, flawed, is_number, mask, typed
 
@@ -16,8 +18,8 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 NANOSECONDS_PER = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _NOT_A_TIME = (
-    "is neither a number nor an ISO 8601 date; write it like 2024-01-31T12:00:00Z, "
-    "as day and month are never guessed"
+    "is neither a number nor an ISO 8601 date; write it like 2024-01-31T12:00:00Z "
+    "or set time.format, as day and month are never guessed"
 )
 
 
@@ -27,18 +29,46 @@ class Stamps(NamedTuple):
     fraction: NDArray[np.float64] | None  # what `whole` leaves out, from 0 to 1
 
 
-def read_stamps(cells: Cells) -> tuple[Stamps, Flaws]:
+def read_stamps(cells: Cells, format: str = "") -> tuple[Stamps, Flaws]:
     cells = typed(cells)
     if not isinstance(cells, list):
-        if is_number(cells.type):
+        if is_number(cells.type) and not format:
             return _from_numbers(cells), {}
         if pa.types.is_date(cells.type):
             cells = cells.cast(pa.timestamp("ms"))
         if pa.types.is_timestamp(cells.type):
             return _from_timestamps(cells), {}
     text, flaws = as_text(cells)
-    stamps = _from_text(text)
-    return stamps, flawed(stamps.form == UNREADABLE, _NOT_A_TIME) | flaws
+    stamps = _from_format(text, format) if format else _from_text(text)
+    flaw = f"is not a date in the time.format {format}" if format else _NOT_A_TIME
+    return stamps, flawed(stamps.form == UNREADABLE, flaw) | flaws
+
+
+def with_dates(stamps: Stamps, rows: NDArray[np.bool_], milliseconds: NDArray[np.int64]) -> Stamps:
+    """`stamps`, with these Unix times in `rows`."""
+    whole = np.where(rows, milliseconds.clip(max=MAX_TICKS // 1000) * 1000, stamps.whole)
+    fraction = None if stamps.fraction is None else np.where(rows, 0, stamps.fraction)
+    return Stamps(np.where(rows, DATE, stamps.form).astype(np.int8), whole, fraction)
+
+
+def _from_format(text: pa.Array, format: str) -> Stamps:
+    """Numbers and ISO dates are still read, unless the format could be taken for one of them."""
+    text = pc.utf8_trim_whitespace(text).fill_null("")
+    distinct = text.dictionary_encode()
+    moments = [_microseconds(each, format) for each in distinct.dictionary.to_pylist()]
+    dates = _from_timestamps(pa.array(moments, pa.timestamp("us")).take(distinct.indices))
+    others = (dates.form == MISSING) & mask(pc.not_equal(text, ""))
+    if _looks_standard(format):
+        dates.form[others] = UNREADABLE
+        return dates
+    rest = _from_text(pc.if_else(others, text, None))
+    form, whole = np.where(others, rest.form, dates.form), np.where(others, rest.whole, dates.whole)
+    return Stamps(form, whole, rest.fraction)
+
+
+@cache
+def _looks_standard(format: str) -> bool:
+    return bool(_from_text(pa.array([SAMPLE_MOMENT.strftime(format)])).form[0] != UNREADABLE)
 
 
 def _from_numbers(cells: pa.Array) -> Stamps:
@@ -103,9 +133,12 @@ def _dates(text: pa.Array) -> pa.Array:
     return pa.array(map(_microseconds, text.to_pylist()), pa.timestamp("us"))
 
 
-def _microseconds(text: str) -> int | None:
+def _microseconds(text: str, format: str = "") -> int | None:
     try:
-        moment = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
+        if format:
+            moment = datetime.strptime(text, format)
+        else:
+            moment = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
     except ValueError:
         return None
     return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - EPOCH) // MICROSECOND

@@ -1,9 +1,9 @@
 """What a state's ticks mean: settled by its first input, then used in both directions."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,18 +18,25 @@ logger = logging.getLogger(__name__)
 UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 # The magnitudes from which a number counts as milliseconds, microseconds and nanoseconds.
 _UNIT_STARTS = np.array([1e11, 1e14, 1e17])
+# A stream settles once this many more of its timestamps are of one kind than of all others.
+DECISIVE_LEAD = 8
 # Ticks lie strictly between these. Microseconds cover the years 1 to 9999, which every date
 # library can show, and which today's milliseconds, taken for seconds, fall outside.
 _TICK_RANGES = {
     "us": (-62_135_596_800 * 10**6 - 1, 253_402_300_800 * 10**6),
     "ns": (-MAX_TICKS, MAX_TICKS),
 }
+_DATE_VOTE = len(UNIT_NAMES)
+
+Result = TypeVar("Result")
 
 
 class TimeBase:
     """Turns timestamps into int64 ticks and back.
 
     An input is read through a `draft()`, which the state adopts only if the input proves readable.
+    Until the unit is settled, each number is read in the unit that its own size suggests. So an odd
+    first one decides nothing, and nothing has to wait.
     """
 
     def __init__(self, unit: str = "auto", stored: Mapping[str, Any] | None = None) -> None:
@@ -39,26 +46,44 @@ class TimeBase:
         self._tick: str = stored.get("tick") or ("ns" if self._unit == "ns" else "us")
         # Whether times are given back as dates; None until settled.
         self._dates: bool | None = stored.get("dates")
-        # What a draft has read: numbers by the unit that they suggest, then dates.
-        self._votes: NDArray[np.int64] | None = None
+        # What was read while something was open: numbers by the unit that they suggest, then dates.
+        self._votes: list[int] = list(stored.get("votes") or [0] * (_DATE_VOTE + 1))
+        self._is_of_whole_input = False
+
+    @property
+    def unit(self) -> str:
+        """The unit of numbers or, while that is open, the likeliest."""
+        running = np.cumsum(self._votes[:_DATE_VOTE])
+        return self._unit or list(UNIT_NAMES)[int(np.searchsorted(running, running[-1] / 2))]
+
+    @property
+    def has_dates(self) -> bool:
+        return (
+            2 * self._votes[_DATE_VOTE] > sum(self._votes) if self._dates is None else self._dates
+        )
+
+    @property
+    def is_settled(self) -> bool:
+        return self._dates is not None and (self._dates or self._unit is not None)
 
     def to_json(self) -> dict[str, Any]:
-        return {"unit": self._unit, "tick": self._tick, "dates": self._dates}
+        return {"unit": self._unit, "tick": self._tick, "dates": self._dates, "votes": self._votes}
 
     def draft(self) -> "TimeBase":
-        """A copy that settles on the first timestamps that it reads, leaving this one as it is."""
-        if self._unit is not None and self._dates is not None:
-            return self
-        draft = TimeBase(stored=self.to_json())
-        draft._votes = np.zeros(len(UNIT_NAMES) + 1, np.int64)
-        return draft
+        """A copy that may settle on what it reads, leaving this one as it is."""
+        is_final = self._unit is not None and self._dates is not None
+        return self if is_final else TimeBase(stored=self.to_json())
 
-    def redraft(self, draft: "TimeBase") -> "TimeBase":
-        """A draft settled by all that `draft` has read, not only by its first timestamps."""
-        second = self.draft()
-        if draft._votes is not None:
-            second._settle(draft._votes)
-        return second
+    def read_whole(self, scan: Callable[["TimeBase"], Result]) -> tuple[Result, "TimeBase"]:
+        """Has `scan` read an input with a draft that the median of all its timestamps settles.
+
+        The first block is taken to be typical. If it was not, `scan` is called again.
+        """
+        first, second = TimeBase(stored=self.to_json()), TimeBase(stored=self.to_json())
+        first._is_of_whole_input = self.draft() is not self
+        result = scan(first)
+        second._settle_by_median(first._votes)
+        return result if second.to_json() == first.to_json() else scan(second), second
 
     def adopt(self, draft: "TimeBase") -> None:
         if draft._dates and self._dates is None:
@@ -70,21 +95,34 @@ class TimeBase:
                 UNIT_NAMES[draft._unit],
             )
         self._unit, self._tick, self._dates = draft._unit, draft._tick, draft._dates
+        self._votes = draft._votes
 
-    def ticks(self, stamps: Stamps) -> tuple[NDArray[np.int64], Flaws]:
-        """The ticks of the numbers and dates in `stamps`, and the rows that are out of range."""
-        if self._votes is not None:
-            magnitudes = np.abs(stamps.whole[stamps.form == NUMBER].astype(np.float64))
-            units = np.searchsorted(_UNIT_STARTS, magnitudes, side="right")
-            self._votes[:-1] += np.bincount(units, minlength=len(UNIT_NAMES))
-            self._votes[-1] += np.count_nonzero(stamps.form == DATE)
-            self._settle(self._votes)
-        unit = self._unit or "s"
+    def ticks(self, stamps: Stamps, voters: NDArray[np.bool_]) -> tuple[NDArray[np.int64], Flaws]:
+        """The ticks of the numbers and dates in `stamps`, and the rows that are out of range.
+
+        Only the `voters` help to settle what is open.
+        """
+        suggested, open_rows = np.empty(0, np.int64), 0
+        if self._unit is None or self._dates is None or self._is_of_whole_input:
+            sizes = np.abs(stamps.whole.astype(np.float64))
+            suggested = np.searchsorted(_UNIT_STARTS, sizes, side="right")
+            # Zero is the same in every unit, and what is too large for all of them suggests none.
+            is_zero = (sizes == 0) & (stamps.fraction is None or stamps.fraction == 0)
+            is_telling = (stamps.form == NUMBER) & ~is_zero & (sizes < MAX_TICKS)
+            is_date = stamps.form == DATE
+            rows = np.flatnonzero(voters & (is_telling | is_date))
+            open_rows = self._vote(rows, np.where(is_date, _DATE_VOTE, suggested))
+        unit = self._unit or self.unit
         ticks, outside = self._scaled(stamps, unit)
-        if np.count_nonzero(stamps.form):
-            date_ticks, date_outside = self._scaled(stamps, "us")
-            ticks = np.where(stamps.form == DATE, date_ticks, ticks)
-            outside = np.where(stamps.form == DATE, date_outside, outside)
+        others = [("us", stamps.form == DATE)] if np.count_nonzero(stamps.form) else []
+        if open_rows:
+            is_open = (stamps.form == NUMBER) & (np.arange(len(ticks)) < open_rows)
+            others += [(own, is_open & (suggested == n)) for n, own in enumerate(UNIT_NAMES)]
+        for own_unit, is_own in others:
+            if is_own.any():
+                own_ticks, own_outside = self._scaled(stamps, own_unit)
+                ticks = np.where(is_own, own_ticks, ticks)
+                outside = np.where(is_own, own_outside, outside)
         flaw = (
             f"is out of range in this state, whose numbers are {UNIT_NAMES[unit]}; "
             "correct it, or set time.unit in a new state"
@@ -94,39 +132,71 @@ class TimeBase:
     def column(self, ticks: NDArray[np.int64]) -> pa.Array:
         """Ticks in the input's own terms: whole numbers of its unit, or UTC timestamps."""
         counts = self._counts(ticks)
-        return pa.array(counts, pa.timestamp("us", "UTC") if self._dates else pa.int64())
+        return pa.array(counts, pa.timestamp("us", "UTC") if self.has_dates else pa.int64())
 
     def show(self, tick: int) -> float | str:
         """One tick in the input's own terms, for a message or for JSON."""
-        count = int(self._counts(np.array([tick], np.int64))[0])
-        if self._dates:
-            low, high = _TICK_RANGES["us"]
-            moment = EPOCH + min(max(count, low + 1), high - 1) * MICROSECOND
-            return moment.isoformat().replace("+00:00", "Z")
-        exact = Fraction(tick * NANOSECONDS_PER[self._tick], NANOSECONDS_PER[self._unit or "s"])
-        return count if exact == count else float(exact)
+        if self.has_dates:
+            return self.date(tick)
+        exact = Fraction(int(tick) * NANOSECONDS_PER[self._tick], NANOSECONDS_PER[self.unit])
+        return int(exact) if exact.denominator == 1 else float(exact)
+
+    def date(self, tick: int) -> str:
+        low, high = _TICK_RANGES["us"]
+        microseconds = int(tick) * NANOSECONDS_PER[self._tick] // NANOSECONDS_PER["us"]
+        moment = EPOCH + min(max(microseconds, low + 1), high - 1) * MICROSECOND
+        return moment.isoformat().replace("+00:00", "Z")
 
     def unix_seconds(self, tick: int) -> float:
         return tick * NANOSECONDS_PER[self._tick] / NANOSECONDS_PER["s"]
 
     def _counts(self, ticks: NDArray[np.int64]) -> NDArray[np.int64]:
-        unit = "us" if self._dates else self._unit or "s"
-        return ticks // (NANOSECONDS_PER[unit] // NANOSECONDS_PER[self._tick])
+        unit, tick = (
+            NANOSECONDS_PER["us" if self.has_dates else self.unit],
+            NANOSECONDS_PER[self._tick],
+        )
+        return ticks // (unit // tick) if unit >= tick else ticks * (tick // unit)
 
-    def _settle(self, votes: NDArray[np.int64]) -> None:
-        running = votes[:-1].cumsum()
-        numbers, dates = int(running[-1]), int(votes[-1])
-        if self._unit is None and numbers:
-            self._unit = list(UNIT_NAMES)[int(np.searchsorted(running, numbers / 2))]
-        if self._dates is None and numbers + dates:
-            self._dates = dates > numbers
-            if self._unit == "ns" and not self._dates:
-                self._tick = "ns"
+    def _vote(self, rows: NDArray[np.int64], votes: NDArray[np.int64]) -> int:
+        """Counts the `votes` in `rows`. Returns how many rows precede the settling of the unit."""
+        if self._is_of_whole_input:
+            counts = self._votes + np.bincount(votes[rows], minlength=len(self._votes))
+            self._settle_by_median(counts.tolist())
+            rows = rows[:0]
+        if self._dates is not None:
+            rows = rows[votes[rows] != _DATE_VOTE]
+        open_rows = len(votes) if self._unit is None else 0
+        # One by one, so that it does not matter where the stream was cut into pieces.
+        for row in rows:
+            if self._unit is not None and self._dates is not None:
+                break
+            if votes[row] == _DATE_VOTE and self._dates is not None:
+                continue
+            self._count([n + (vote == votes[row].item()) for vote, n in enumerate(self._votes)])
+            *by_unit, dates = self._votes
+            if self._unit is None and 2 * max(by_unit) - sum(by_unit) >= DECISIVE_LEAD:
+                self._unit, open_rows = self.unit, int(row)
+            if self._dates is None and abs(dates - sum(by_unit)) >= DECISIVE_LEAD:
+                self._dates = self.has_dates
+        return open_rows
+
+    def _count(self, votes: list[int]) -> None:
+        """The first votes choose the tick, since it cannot change once an event has one."""
+        is_first, self._votes = not any(self._votes), votes
+        if is_first and self.unit == "ns" and not self.has_dates:
+            self._tick = "ns"
+
+    def _settle_by_median(self, votes: list[int]) -> None:
+        self._count(votes)
+        if any(votes[:_DATE_VOTE]):
+            self._unit = self.unit
+        if any(votes):
+            self._dates = self.has_dates
 
     def _scaled(self, stamps: Stamps, unit: str) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
         scale = NANOSECONDS_PER[unit] // NANOSECONDS_PER[self._tick]
         whole = stamps.whole
-        if scale == 0:  # Nanoseconds, in a state that dates have settled on microseconds.
+        if scale == 0:  # Nanoseconds, in a state whose first times settled it on microseconds.
             return whole // 1000, (whole <= -MAX_TICKS) | (whole >= MAX_TICKS)
         low, high = _TICK_RANGES[self._tick]
         ticks = whole * scale

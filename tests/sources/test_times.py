@@ -1,4 +1,5 @@
 import json
+import time
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 
@@ -9,16 +10,19 @@ import pytest
 
 from streamer.errors import InputError
 from streamer.sources.tables import deliver_table
-from streamer.sources.times import TimeBase
+from streamer.sources.times import DECISIVE_LEAD, TimeBase
+from tests.sources.reading import rulebook
 
 NOON = 1_706_702_400 * 10**6
 
 
-def deliver(stamps, times):
+def deliver(stamps, times, **config):
     if isinstance(stamps, pa.Array):
         ids = ["a"] * len(stamps)
         return deliver_table(pa.table({"timestamp": stamps, "src": ids, "dst": ids}), times)
-    return deliver_table([{"timestamp": each, "src": "a", "dst": "b"} for each in stamps], times)
+    return deliver_table(
+        [{"timestamp": each, "src": "a", "dst": "b"} for each in stamps], times, rulebook(**config)
+    )
 
 
 @pytest.mark.parametrize(
@@ -65,16 +69,57 @@ def test_what_is_not_a_time_is_rejected(stamp):
 
 
 @pytest.mark.parametrize("outlier", [1_706_702_400_000, 2**63, -(2**63), 10**30, 1e300, "9" * 19])
-def test_an_outlier_is_rejected_and_does_not_set_the_unit(outlier):
-    delivery = deliver([outlier, 1_706_702_400, 1_706_702_400], TimeBase())
-    assert delivery.events.time.tolist() == [NOON, NOON]
+def test_an_outlier_is_rejected_once_the_unit_is_settled(outlier):
+    delivery = deliver([1_706_702_400] * DECISIVE_LEAD + [outlier], TimeBase())
+    assert delivery.events.time.tolist() == [NOON] * DECISIVE_LEAD
     assert "time.unit" in delivery.rejects[0].reason
+
+
+@pytest.mark.parametrize("odd", [0, 5, 1_706_702_400, NOON, NOON * 1000, "2024-01-31"])
+@pytest.mark.parametrize("per_second", [1, 10**3, 10**9])
+def test_an_odd_first_timestamp_settles_nothing_however_the_stream_is_cut(odd, per_second):
+    stamps = [odd] + [(1_706_702_400 + n) * per_second for n in range(2 * DECISIVE_LEAD)]
+    whole, apart, ticks = TimeBase(), TimeBase(), []
+    for stamp in stamps:
+        ticks += deliver([stamp], apart).events.time.tolist()
+        apart = TimeBase(stored=json.loads(json.dumps(apart.to_json())))
+    assert deliver(stamps, whole).events.time.tolist() == ticks
+    assert whole.to_json() == apart.to_json()
+    assert whole.is_settled
+    assert whole.column(np.array(ticks[1:])).to_pylist() == stamps[1:]
+
+
+@pytest.mark.parametrize(
+    ("format", "stamp", "tick"),
+    [
+        ("%d/%m/%Y %H:%M", "31/01/2024 12:00", NOON),
+        ("%m/%d/%Y %I %p", "1/31/2024 12 PM", NOON),
+        ("%d/%b/%Y:%H:%M:%S %z", "31/Jan/2024:14:00:00 +0200", NOON),
+        ("%Y%m%d%H", 2024013112, NOON),
+        ("%Y", 1970, 0),
+        ("%d/%m/%Y", "2024-01-31T12:00:00Z", NOON),
+        ("", "2024-01-31 12:00", NOON),
+    ],
+)
+def test_a_declared_format_is_read_in_any_zone_of_the_machine(format, stamp, tick, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "XXX-9")
+        time.tzset()
+        delivery = deliver([stamp, "31/31/2024"], TimeBase(), time={"format": format})
+    time.tzset()
+    assert delivery.events.time.tolist() == [tick]
+    assert "time.format" in delivery.rejects[0].reason
+
+
+def test_a_format_that_looks_like_iso_is_not_mixed_with_it():
+    delivery = deliver(["2024-31-01", "2024-01-31"], TimeBase(), time={"format": "%Y-%d-%m"})
+    assert delivery.events.place.tolist() == [0]
 
 
 def test_the_unit_is_settled_once_and_survives_a_restart(caplog):
     times = TimeBase()
     with caplog.at_level("INFO"):
-        deliver([1_706_702_400_000], times)
+        deliver([1_706_702_400_000] * DECISIVE_LEAD, times)
         deliver([7], times)
     assert caplog.text.count("milliseconds") == 1
     restored = TimeBase(stored=json.loads(json.dumps(times.to_json())))
