@@ -2,25 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-DEFAULT_TYPE = "node"
-DEFAULT_RELATION = "link"
 # Times lie strictly within ±MAX_TICKS, so the difference of two never overflows.
 MAX_TICKS = 2**62
-MAX_WEIGHT = 1e9
-MAX_TEXT_BYTES = 4096
+# With a place after it, names a record: "events.csv line". One for all rows, or one for each.
+Origin: TypeAlias = str | NDArray[np.object_]
+
+
+def place_name(origin: Origin, places: NDArray[np.int64], row: int) -> str:
+    return f"{origin if isinstance(origin, str) else origin[row]} {places[row]}"
 
 
 @dataclass(frozen=True)
 class EventBatch:
     """Valid events, in the order in which they are to be learned.
 
-    Text columns are `pa.LargeStringArray` with no null, empty value or NUL character.
+    Text columns are `pa.LargeStringArray` with no null, empty value or NUL character. The events
+    of one record stand together, and share its time and place.
     """
 
     time: NDArray[np.int64]  # ticks
@@ -31,9 +34,16 @@ class EventBatch:
     dst: pa.Array
     weight: NDArray[np.float32]  # above 0, at most MAX_WEIGHT
     place: NDArray[np.int64]  # the line, row or offset that each event came from
+    is_removal: NDArray[np.bool_]
+    starts_record: NDArray[np.bool_]
+    event_id: pa.Array  # with the first event of a record that has one; otherwise null
 
     def __len__(self) -> int:
         return len(self.time)
+
+    @property
+    def records(self) -> int:
+        return int(np.count_nonzero(self.starts_record))
 
     def __getitem__(self, rows: slice | NDArray[np.int64]) -> "EventBatch":
         def pick(column: Any) -> Any:
@@ -64,9 +74,14 @@ class Reject:
 class Delivery:
     """A run of records from one source. The engine applies all of it between two commits."""
 
-    origin: str  # with an event's `place` after it, names the record: "events.csv line"
+    origin: Origin
     events: EventBatch
     rejects: Sequence[Reject] = ()
     # JSON values by key, to be stored with the state once this delivery is applied.
     positions: Mapping[str, Any] = field(default_factory=dict)
     filtered: int = 0  # records that rightly hold no event, such as tombstones
+    skipped_edges: int = 0  # for an id that is missing, empty or a placeholder
+
+    @property
+    def records(self) -> int:
+        return self.events.records + len(self.rejects) + self.filtered

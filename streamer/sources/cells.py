@@ -85,6 +85,40 @@ def as_text(cells: Cells, *, whole: bool = False) -> tuple[pa.Array, Flaws]:
         return _invalid_text(cells.to_pylist())
 
 
+def cell(cells: Cells, row: int) -> object:
+    if isinstance(cells, list):
+        return cells[row]
+    try:
+        return cells[row].as_py()
+    except (ValueError, OverflowError):  # Such as a date past the year 9999.
+        return "?"
+
+
+def as_list(cells: Cells) -> list[Any]:
+    if isinstance(cells, list):
+        return cells
+    if pa.types.is_float32(cells.type):  # A Python float would hide how few digits these hold.
+        return list(cells.to_numpy(zero_copy_only=False))
+    try:
+        return list(cells.to_pylist())
+    except (ValueError, OverflowError):
+        return [cell(cells, row) for row in range(len(cells))]
+
+
+def taken(cells: Cells, rows: NDArray[np.int64]) -> Cells:
+    return [cells[row] for row in rows.tolist()] if isinstance(cells, list) else cells.take(rows)
+
+
+def filled(cells: Cells, gaps: NDArray[np.bool_], others: Cells) -> Cells:
+    """`cells`, with `others` in the `gaps`."""
+    if gaps.all():
+        return others
+    if not isinstance(cells, list) and not isinstance(others, list) and cells.type == others.type:
+        return pc.if_else(gaps, others, cells)
+    triples = zip(as_list(cells), gaps.tolist(), as_list(others), strict=True)
+    return [other if is_gap else own for own, is_gap, other in triples]
+
+
 def as_floats(text: pa.Array) -> NDArray[np.float64]:
     """Numeric text as numbers, and anything else as NaN."""
     numeric = pc.if_else(pc.match_substring_regex(text, NUMBER_PATTERN), text, None)

@@ -4,7 +4,6 @@ Arrow parses the fields, but would read on from a stray quote through the lines 
 gets only the records that match the grammar, and every other line is a reject of its own.
 """
 
-import csv
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -15,43 +14,37 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from streamer.errors import InputError
 from streamer.sources.cells import mask, offsets_and_bytes
+from streamer.sources.csv_header import MAX_TITLE_LINES, SEPARATORS, Header, find_header
 from streamer.sources.lines import MAX_RECORD_BYTES, TOO_LONG, has_content, too_long
-from streamer.sources.records import COLUMNS, Block, Records, find_columns, plain_name
+from streamer.sources.records import Block, Records
+from streamer.sources.rulebook import Rulebook, columns_of
 
-SEPARATORS = ",;\t|"
 MAX_LINES_PER_RECORD = 1000
 _QUOTED_TEXT = r'[^"]*(?:""[^"]*)*'
 _STARTS_LIKE_A_TIME = re.compile(rb'[ "]*[+-]?\d')
 
 
 class Dialect:
-    """The separator and columns that a header line declares."""
+    """The grammar of the records under a header."""
 
-    def __init__(self, header: bytes, source: str) -> None:
-        text = header.decode(errors="replace")
-        try:
-            splits = {
-                each: next(csv.reader([text], delimiter=each, skipinitialspace=True))
-                for each in SEPARATORS
-            }
-        except csv.Error:
-            raise InputError(
-                f"{source}: the first line is not a CSV header; end each line with LF or CRLF"
-            ) from None
-        self.separator = max(
-            splits, key=lambda each: sum(plain_name(name) in COLUMNS for name in splits[each])
-        )
-        self._width = len(splits[self.separator])
-        self._columns = find_columns(splits[self.separator], source)
-        # Under `a, b, c` the space belongs to the separator, and not to the id after it.
-        self._padded = text.count(self.separator + " ") == self._width - 1
+    def __init__(self, header: Header, book: Rulebook) -> None:
+        self.separator, self._width, self._columns, self._padded, _ = header
+        spellings = (name for path in book.timestamp for name in columns_of(path))
+        self._time_column = next(self._columns[name] for name in spellings if name in self._columns)
         separator = f"[{self.separator}]"
         field = rf'(?:"{_QUOTED_TEXT}"|[^"{self.separator}\r\n][^{self.separator}\r\n]*|)'
         self._pattern = f"^{separator.join([field] * self._width)}\n$"
         self._field = re.compile(f"({field})(?:{separator}|\n\\Z)".encode())
         self._opens_quotes = re.compile(f'(?:{field}{separator})*"{_QUOTED_TEXT}'.encode())
+
+    def tidied(self, lines: pa.Array) -> pa.Array:
+        """Where spaces separate, any run of them does, unless quotes might hold it."""
+        if self.separator != " ":
+            return lines
+        single = pc.replace_substring_regex(lines, "[ \t]+", " ")
+        trimmed = pc.replace_substring_regex(single, "(?s)^ ?(.*?) ?\n$", "\\1\n")
+        return pc.if_else(pc.or_(pc.match_substring(lines, '"'), too_long(lines)), lines, trimmed)
 
     def well_formed(self, lines: pa.Array) -> NDArray[np.bool_]:
         return mask(pc.match_substring_regex(lines, self._pattern)) & ~too_long(lines)
@@ -86,26 +79,26 @@ class Dialect:
         return "a carriage return stands inside a field that is not quoted"
 
     def parse(self, records: pa.Array) -> dict[str, pa.Array]:
-        """The event's columns, as bytes, from records that are well formed."""
+        """The columns that the rules name, as bytes, from records that are well formed."""
         if len(records) == 0:
             return dict.fromkeys(self._columns, pa.nulls(0, pa.large_binary()))
         offsets, data = offsets_and_bytes(records)
         body = pa.py_buffer(data[offsets[0] : offsets[-1]])
-        names = {index: name for name, index in self._columns.items()}
+        wanted = [str(index) for index in set(self._columns.values())]
         table = pyarrow.csv.read_csv(
             pa.BufferReader(body),
             pyarrow.csv.ReadOptions(
-                column_names=[names.get(index, "") for index in range(self._width)],
+                column_names=list(map(str, range(self._width))),
                 block_size=len(body) + 1,
                 use_threads=False,
             ),
             pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(
-                include_columns=list(self._columns),
-                column_types=dict.fromkeys(self._columns, pa.large_binary()),
+                include_columns=wanted,
+                column_types=dict.fromkeys(wanted, pa.large_binary()),
             ),
         )
-        columns = {name: table[name].combine_chunks() for name in self._columns}
+        columns = {name: table[str(at)].combine_chunks() for name, at in self._columns.items()}
         if self._padded:
             for name, cells in columns.items():
                 columns[name] = pc.replace_substring_regex(cells, '^ (?:"([^"]*)"$)?', r"\1")
@@ -124,31 +117,34 @@ class Dialect:
     def _reads_as_event(self, line: bytes) -> bool:
         # A plain split as well, for a line that is an event but for a stray quote of its own.
         return any(
-            len(fields) == self._width
-            and _STARTS_LIKE_A_TIME.match(fields[self._columns["timestamp"]])
+            len(fields) == self._width and _STARTS_LIKE_A_TIME.match(fields[self._time_column])
             for fields in (self._fields(line), line.split(self.separator.encode()))
         )
 
 
-def csv_blocks(batches: Iterable[tuple[pa.Array, bool]], source: str) -> Iterator[Block]:
-    """The first line that is not blank is the header."""
+def csv_blocks(
+    batches: Iterable[tuple[pa.Array, bool]], source: str, book: Rulebook
+) -> Iterator[Block]:
     dialect: Dialect | None = None
-    held = pa.nulls(0, pa.large_binary())  # the start of a record whose quotes are still open
+    # The lines that a header may yet be found under, or a record whose quotes are still open.
+    held = pa.nulls(0, pa.large_binary())
     first_line = 1
     for batch in chain(batches, [None]):
         new_lines, unterminated = batch or (held[:0], False)
+        at_end = unterminated or batch is None
         lines = pa.concat_arrays([held, new_lines]) if len(held) else new_lines
-        starts = has_content(lines, dialect.separator if dialect else SEPARATORS)
-        if dialect is None and starts.any():
-            header = int(starts.argmax())
-            dialect = Dialect(lines[header].as_py(), source)
-            starts = has_content(lines, dialect.separator)
-            starts[: header + 1] = False
+        first_record = 0
         if dialect is None:
-            place = np.empty(0, np.int64)
-            block = Block(Records(f"{source} line", place, {}, str), lines, place)
+            filled = has_content(lines, SEPARATORS).nonzero()[0][:MAX_TITLE_LINES]
+            if header := find_header(lines.take(filled).to_pylist(), at_end, book, source):
+                dialect = Dialect(header, book)
+                first_record = filled[header.lines - 1] + 1 if header.lines else filled[0]
+        if dialect is None:
+            place, blank = np.empty(0, np.int64), filled[0] if len(filled) else len(lines)
+            block = Block(Records(f"{source} line", place, {}, str), lines[:blank], place)
         else:
-            at_end = unterminated or batch is None
+            starts = has_content(lines, dialect.separator)
+            starts[:first_record] = False
             block = _block(dialect, source, lines, starts, first_line, at_end, unterminated)
         yield block
         held = lines[len(block.content) :]
@@ -166,6 +162,7 @@ def _block(
 ) -> Block:
     """The records that begin at `starts`, up to the first that more lines might complete."""
     unterminated = unterminated and bool(starts[-1])
+    content, lines = lines, dialect.tidied(lines)
     good = dialect.well_formed(lines)
     spans = np.ones(len(lines), np.int64)
     for start in (starts & ~good).nonzero()[0].tolist():
@@ -189,9 +186,14 @@ def _block(
         columns = {name: cells.take(spread) for name, cells in parsed.items()}
     undecoded = {row: dialect.fault(texts[row].as_py()) for row in (~good).nonzero()[0].tolist()}
     records = Records(
-        f"{source} line", first + first_line, columns, lambda row: texts[row].as_py(), undecoded
+        f"{source} line",
+        first + first_line,
+        columns,
+        lambda row: texts[row].as_py(),
+        undecoded,
+        dialect.separator,
     )
-    return Block(records, lines, last + first_line, unterminated)
+    return Block(records, content[: len(lines)], last + first_line, unterminated)
 
 
 def _joined(lines: pa.Array, first: NDArray[np.int64], last: NDArray[np.int64]) -> pa.Array:

@@ -5,6 +5,7 @@ import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
+from dataclasses import fields
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any, Self
@@ -12,14 +13,17 @@ from typing import IO, Any, Self
 import numpy as np
 import pyarrow as pa
 
-from streamer.errors import InputError
-from streamer.events import MAX_TICKS, Delivery, EventBatch, Reject
+from streamer.errors import InputError, SettingsError
+from streamer.events import MAX_TICKS, Delivery, EventBatch, Origin, Reject
 from streamer.sources import parquet_format
+from streamer.sources.cells import TEXT
 from streamer.sources.formats import PIECE_BYTES, decode, read_pieces
 from streamer.sources.positions import Recognizer
-from streamer.sources.records import Block, shown
-from streamer.sources.rules import NAMES, no_events, to_events
-from streamer.sources.spool import Spool, key_of
+from streamer.sources.records import Block
+from streamer.sources.rulebook import DEFAULT_RULES, Rulebook
+from streamer.sources.rules import Outcome, no_events, to_events
+from streamer.sources.showing import shown
+from streamer.sources.spool import Spool, count_records, key_of, whole_records
 from streamer.sources.tally import Tally
 from streamer.sources.times import TimeBase
 
@@ -38,11 +42,12 @@ class FileSource:
         path: Path,
         times: TimeBase,
         positions: Mapping[str, Any],
+        book: Rulebook = DEFAULT_RULES,
         *,
         chunk_rows: int = 65536,
     ) -> None:
         self._name = shown(str(path))
-        self._chunk_rows = chunk_rows
+        self._book, self._chunk_rows = book, chunk_rows
         self._spools = ExitStack()
         try:
             tally = self._open(path, times, positions)
@@ -54,7 +59,7 @@ class FileSource:
                 key,
                 segment,
                 selection,
-                self._rejects.count(selection) + self._events.count(selection),
+                self._others.count(selection) + self._events.count(selection),
             )
             for key, segment, selection in self._recognizer.unfinished()
         ]
@@ -76,25 +81,17 @@ class FileSource:
 
     def __iter__(self) -> Iterator[Delivery]:
         for key, segment, selection, left in self._segments:
-            for rows in chain(self._rejects.in_order(selection), self._events.in_order(selection)):
-                for start in range(0, len(rows), self._chunk_rows):
-                    chunk = rows[start : start + self._chunk_rows]
-                    left -= len(chunk)
+            for rows in chain(self._others.in_order(selection), self._events.in_order(selection)):
+                for chunk in whole_records(rows, self._chunk_rows):
+                    left -= count_records(chunk)
                     positions = {key: segment.reached(key_of(chunk, -1), done=left == 0)}
-                    yield Delivery(
-                        self._origin, *_unpacked(chunk, self._origin), positions=positions
-                    )
+                    yield _unpacked(chunk, self._origin, positions)
 
     def _open(self, path: Path, times: TimeBase, positions: Mapping[str, Any]) -> Tally:
-        with _opened(path, self._name) as file:
+        with opened(path, self._name) as file:
             try:
-                first_draft = times.draft()
-                tally = self._scan(file, first_draft, positions)
-                draft = times.redraft(first_draft)
-                if draft.to_json() != first_draft.to_json():
-                    # The first block misled about the unit of time.
-                    self._spools.close()
-                    tally = self._scan(file, draft, positions)
+                tally, draft = times.read_whole(lambda draft: self._scan(file, draft, positions))
+                self._check_earlier_rules()
                 tally.check()
                 self._events.seal()
             except OSError as error:
@@ -106,22 +103,38 @@ class FileSource:
         return tally
 
     def _scan(self, file: IO[bytes], draft: TimeBase, positions: Mapping[str, Any]) -> Tally:
+        self._spools.close()
         self._events = self._spools.enter_context(closing(Spool()))
-        self._rejects = self._spools.enter_context(closing(Spool()))
-        self._recognizer = Recognizer(positions)
+        self._others = self._spools.enter_context(closing(Spool()))  # rejected or filtered
+        self._recognizer = Recognizer(positions, self._book.digest)
         tally = Tally(self._name)
-        for block in filter(None, _blocks(file, self._name)):
+        for block in blocks_of(file, self._name, self._book):
             self._origin = block.records.origin
-            events, rejects = to_events(block.records, draft)
-            tally.add(len(events), rejects)
-            event_rows, reject_rows = _packed(block, events, rejects)
+            outcome = to_events(block.records, draft, self._book)
+            tally.add(outcome)
+            event_rows, other_rows = _packed(block, outcome)
             self._recognizer.add(block, event_rows)
             self._events.add(event_rows)
-            self._rejects.add(reject_rows)
+            self._others.add(other_rows)
         return tally
 
+    def _check_earlier_rules(self) -> None:
+        earlier = self._recognizer.read_by_other_rules()
+        if not all(segment.done for segment in earlier):
+            # Other rules give another order, in which the rank reached means nothing.
+            raise SettingsError(
+                f"{self._name}: an interrupted run read part of it under other mapping, input or "
+                "time.format settings; finish it under those first, or start a new state"
+            )
+        if earlier:
+            logger.warning(
+                "%s was read before under other mapping, input or time.format settings. The new "
+                "ones apply only to records added since; to apply them to all, start a new state",
+                self._name,
+            )
 
-def _opened(path: Path, name: str) -> IO[bytes]:
+
+def opened(path: Path, name: str) -> IO[bytes]:
     try:
         mode = path.stat().st_mode
         if stat.S_ISDIR(mode):
@@ -136,13 +149,13 @@ def _opened(path: Path, name: str) -> IO[bytes]:
         raise InputError(f"{name}: {error.strerror}") from None
 
 
-def _blocks(file: IO[bytes], name: str) -> Iterator[Block | None]:
+def blocks_of(file: IO[bytes], name: str, book: Rulebook) -> Iterator[Block]:
     file.seek(0)
     is_parquet = file.read(len(parquet_format.MAGIC)) == parquet_format.MAGIC
     file.seek(0)
     if is_parquet:
-        return parquet_format.parquet_blocks(file, name)
-    return decode(_enlarged(read_pieces(file.read, name)), name)
+        return parquet_format.parquet_blocks(file, name, book)
+    return filter(None, decode(_enlarged(read_pieces(file.read, name)), name, book))
 
 
 def _enlarged(pieces: Iterable[bytes]) -> Iterator[bytes]:
@@ -156,29 +169,37 @@ def _enlarged(pieces: Iterable[bytes]) -> Iterator[bytes]:
     yield bytes(gathered)
 
 
-def _packed(
-    block: Block, events: EventBatch, rejects: list[Reject]
-) -> tuple[pa.RecordBatch, pa.RecordBatch]:
-    place = block.records.place
-    is_event = np.isin(place, events.place) if rejects else np.ones(len(place), np.bool_)
-    reject_columns = {
+def _packed(block: Block, outcome: Outcome) -> tuple[pa.RecordBatch, pa.RecordBatch]:
+    """The rows of the events, and a row for each record that has none."""
+    events, rows = outcome.events, outcome.rows
+    others = np.delete(np.arange(len(block.records)), rows)
+    rejects = [outcome.rejects.get(row) for row in others.tolist()]
+    other_columns = {
         # Earlier than any event, so that one key tells how far both have been delivered.
-        "time": np.full(len(rejects), -MAX_TICKS),
-        "place": place[~is_event],
-        "last_line": block.last_line[~is_event],
-        "reason": pa.array([reject.reason for reject in rejects], pa.large_string()),
-        "record": pa.array([reject.record for reject in rejects], pa.large_string()),
+        "time": np.full(len(others), -MAX_TICKS),
+        "place": block.records.place[others],
+        "last_line": block.last_line[others],
+        "skipped": outcome.skipped[others],
+        "reason": pa.array([reject and reject.reason for reject in rejects], TEXT),
+        "record": pa.array([reject and reject.record for reject in rejects], TEXT),
     }
-    event_columns = {**vars(events), "last_line": block.last_line[is_event]}
-    return pa.record_batch(event_columns), pa.record_batch(reject_columns)
+    skipped = (outcome.skipped[rows] * events.starts_record).astype(np.int32)
+    event_columns = {**vars(events), "last_line": block.last_line[rows], "skipped": skipped}
+    return pa.record_batch(event_columns), pa.record_batch(other_columns)
 
 
-def _unpacked(rows: pa.RecordBatch, origin: str) -> tuple[EventBatch, list[Reject]]:
+def _unpacked(rows: pa.RecordBatch, origin: Origin, positions: Mapping[str, Any]) -> Delivery:
+    skipped = int(rows["skipped"].to_numpy().sum())
     if "reason" in rows.schema.names:
-        return no_events(), [
+        rejects = [
             Reject(f"{origin} {row['place']}", row["reason"], row["record"])
-            for row in rows.to_pylist()
+            for row in rows.filter(rows["reason"].is_valid()).to_pylist()
         ]
-    # Copies, as Numba compiles a kernel anew for an array that is read-only.
-    numbers = {name: rows[name].to_numpy().copy() for name in ("time", "weight", "place")}
-    return EventBatch(**numbers, **{name: rows[name] for name in NAMES}), []
+        return Delivery(origin, no_events(), rejects, positions, len(rows) - len(rejects), skipped)
+
+    def column(cells: pa.Array) -> Any:
+        # A copy, as Numba compiles a kernel anew for an array that is read-only.
+        return cells if cells.type == TEXT else cells.to_numpy(zero_copy_only=False, writable=True)
+
+    events = EventBatch(**{each.name: column(rows[each.name]) for each in fields(EventBatch)})
+    return Delivery(origin, events, (), positions, skipped_edges=skipped)

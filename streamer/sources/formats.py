@@ -16,6 +16,7 @@ from streamer.sources.csv_format import csv_blocks
 from streamer.sources.json_format import json_blocks
 from streamer.sources.lines import has_content, split_lines
 from streamer.sources.records import Block
+from streamer.sources.rulebook import Rulebook
 
 PIECE_BYTES = 2**22
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -48,7 +49,7 @@ def read_pieces(read: Callable[[int], bytes], source: str) -> Iterator[bytes]:
         raise InputError(f"{source}: {error.strerror or error}") from None
 
 
-def decode(pieces: Iterator[bytes], source: str) -> Iterator[Block | None]:
+def decode(pieces: Iterator[bytes], source: str, book: Rulebook) -> Iterator[Block | None]:
     """At least one result per piece, also an empty one; None while the records cannot be told."""
     head = b""
     for piece in pieces:
@@ -58,17 +59,17 @@ def decode(pieces: Iterator[bytes], source: str) -> Iterator[Block | None]:
         yield None
     pieces = chain([head], pieces)
     if not head.startswith(parquet_format.MAGIC):
-        yield from _text_blocks(pieces, source)
+        yield from _text_blocks(pieces, source, book)
         return
     # Parquet is read from its end, so it has to be kept until that arrives.
     with tempfile.TemporaryFile() as file:
         for piece in pieces:
             file.write(piece)
             yield None
-        yield from parquet_format.parquet_blocks(file, source)
+        yield from parquet_format.parquet_blocks(file, source, book)
 
 
-def _text_blocks(pieces: Iterator[bytes], source: str) -> Iterator[Block | None]:
+def _text_blocks(pieces: Iterator[bytes], source: str, book: Rulebook) -> Iterator[Block | None]:
     batches = split_lines(pieces)
     blank_lines = 0
     for lines, unterminated in batches:
@@ -76,7 +77,9 @@ def _text_blocks(pieces: Iterator[bytes], source: str) -> Iterator[Block | None]
         if len(filled):
             opening = [line.lstrip() for line in filled[:2].to_pylist()]
             blocks = json_blocks if _is_json(opening, source) else csv_blocks
-            yield from blocks(chain(_blank(blank_lines), [(lines, unterminated)], batches), source)
+            yield from blocks(
+                chain(_blank(blank_lines), [(lines, unterminated)], batches), source, book
+            )
             return
         blank_lines += len(lines)
         yield None

@@ -1,40 +1,81 @@
 """JSON messages, and JSON Lines, as records."""
 
+import gc
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import msgspec
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from streamer.sources.lines import MAX_RECORD_BYTES, TOO_LONG, has_content
-from streamer.sources.records import Block, Records, from_dicts
+from streamer.sources.records import Block, from_dicts
+from streamer.sources.rulebook import Rulebook
 
+MAX_NESTING = 100
+TOO_DEEP = f"the record is nested more than {MAX_NESTING} levels deep"
+_CONTAINERS = (dict, list)
 _decode = msgspec.json.Decoder().decode
 
 
-def from_json(origin: str, place: NDArray[np.int64], messages: Sequence[bytes]) -> Records:
-    """Decodes each message apart, so that a broken one cannot touch its neighbours."""
-    rows: list[object] = [None] * len(messages)
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Decoded objects form no cycles, and looking for some would take as long as decoding."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collections()
+def decode_each(messages: Sequence[bytes]) -> tuple[list[Any], dict[int, str]]:
+    """The values, and the reasons by row. A broken message cannot touch its neighbours."""
+    rows: list[Any] = [None] * len(messages)
     undecoded: dict[int, str] = {}
     for row, message in enumerate(messages):
-        if len(message) > MAX_RECORD_BYTES + 1:
+        size = len(message)
+        if size > MAX_RECORD_BYTES + 1:
             undecoded[row] = TOO_LONG
             continue
         try:
             rows[row] = _decode(message)
         except UnicodeError:
             undecoded[row] = "the record is not valid UTF-8; save the input as UTF-8"
-        except (msgspec.DecodeError, RecursionError) as error:
+        except RecursionError:
+            undecoded[row] = TOO_DEEP
+        except msgspec.DecodeError as error:
             undecoded[row] = f"the record is not one whole JSON object ({error})"
-    return from_dicts(origin, place, rows, messages.__getitem__, undecoded)
+        # Each level takes two brackets, so few messages have to be walked.
+        may_be_deep = (
+            size > 2 * MAX_NESTING and message.count(b"{") + message.count(b"[") > MAX_NESTING
+        )
+        if may_be_deep and is_too_deep(rows[row]):
+            rows[row], undecoded[row] = None, TOO_DEEP
+    return rows, undecoded
 
 
-def json_blocks(batches: Iterable[tuple[pa.Array, bool]], source: str) -> Iterator[Block]:
+def is_too_deep(value: Any, levels: int = MAX_NESTING) -> bool:
+    if not isinstance(value, _CONTAINERS):
+        return False
+    if levels == 0:
+        return True
+    for member in value.values() if isinstance(value, dict) else value:
+        if isinstance(member, _CONTAINERS) and is_too_deep(member, levels - 1):
+            return True
+    return False
+
+
+def json_blocks(
+    batches: Iterable[tuple[pa.Array, bool]], source: str, book: Rulebook
+) -> Iterator[Block]:
     first_line = 1
     for lines, unterminated in batches:
         filled = has_content(lines)
-        place = filled.nonzero()[0] + first_line
-        records = from_json(f"{source} line", place, lines.filter(filled).to_pylist())
+        place, texts = filled.nonzero()[0] + first_line, lines.filter(filled).to_pylist()
+        rows, undecoded = decode_each(texts)
+        records = from_dicts(f"{source} line", place, rows, book, texts.__getitem__, undecoded)
         yield Block(records, lines, place, unterminated and bool(filled[-1]))
         first_line += len(lines)

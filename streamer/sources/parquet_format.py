@@ -1,22 +1,28 @@
 """Parquet as records."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import IO
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
 from streamer.errors import InputError
-from streamer.sources.cells import TEXT, as_text
-from streamer.sources.records import Block, Records, find_columns, row_of
+from streamer.sources.cells import TEXT, as_list, as_text
+from streamer.sources.columns import plain_name
+from streamer.sources.records import Block, from_table
+from streamer.sources.rulebook import Rulebook
 
 MAGIC = b"PAR1"
 _BATCH_ROWS = 2**16
+_BATCH_CELLS = 2**20
+_PANDAS_INDEX = "__index_level_0__"
+_encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
-def parquet_blocks(file: IO[bytes], source: str) -> Iterator[Block]:
+def parquet_blocks(file: IO[bytes], source: str, book: Rulebook) -> Iterator[Block]:
     """Rows are numbered from 1."""
     import pyarrow.parquet as pq  # Slow to import, and most inputs are text.
 
@@ -24,16 +30,14 @@ def parquet_blocks(file: IO[bytes], source: str) -> Iterator[Block]:
         # A buffer, or else a whole row group is read at once, however large it is.
         reader = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
         names = reader.schema_arrow.names
-        wanted = {name: names[index] for name, index in find_columns(names, source).items()}
+        batch_rows = max(1, min(_BATCH_ROWS, _BATCH_CELLS // max(1, len(names))))
         first_row = 1
-        for batch in reader.iter_batches(
-            _BATCH_ROWS, columns=list(wanted.values()), use_threads=False
-        ):
+        for batch in reader.iter_batches(batch_rows, use_threads=False):
             batch.validate()
-            columns = {name: _checked(batch[spelled]) for name, spelled in wanted.items()}
+            columns = list(map(_checked, batch.columns))
             place = np.arange(first_row, first_row + len(batch))
-            records = Records(f"{source} row", place, columns, partial(row_of, columns))
-            yield Block(records, _content(columns), place)
+            records = from_table(source, place, names, columns.__getitem__, book)
+            yield Block(records, _content(names, columns), place)
             first_row += len(batch)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise InputError(
@@ -45,20 +49,31 @@ def _checked(cells: pa.Array) -> pa.Array:
     """Text as bytes, for the rules to decode: Parquet's reader does not check that it is UTF-8."""
     if isinstance(cells, pa.DictionaryArray):
         cells = cells.dictionary_decode()
-    is_text = cells.type in (pa.string(), pa.string_view(), TEXT)
+    if pa.types.is_nested(cells.type):
+        cells.validate(full=True)
+    is_text = cells.type in (pa.string(), pa.string_view(), TEXT, pa.binary())
     return cells.cast(pa.large_binary()) if is_text else cells
 
 
-def _content(columns: dict[str, pa.Array]) -> pa.Array:
-    """Each row as bytes that stay the same when a writer picks other types or row groups."""
+def _content(names: list[str], columns: list[pa.Array]) -> pa.Array:
+    """Each row as bytes that stay the same when a writer picks other types or row groups.
+
+    Unused columns count too, or else a new mapping would make a new file of an old one.
+    """
+    plain = [plain_name(name) for name in names]
+    order = sorted(
+        (n for n, name in enumerate(plain) if name != _PANDAS_INDEX), key=plain.__getitem__
+    )
     fields = []
-    for cells in columns.values():
+    for cells in (columns[index] for index in order):
         if pa.types.is_timestamp(cells.type):
             cells = cells.cast(pa.timestamp("us", cells.type.tz), safe=False).view(pa.int64())
+        if pa.types.is_nested(cells.type):
+            cells = pa.array(map(_encode, as_list(cells)), pa.large_binary())
         if cells.type != pa.large_binary():
             cells = as_text(cells)[0].view(pa.large_binary())
         fields.append(cells)
     # The names end each row, so that the same values under other names are other content.
-    ending, separator = f"{','.join(columns)}\n".encode(), b"\0"
-    constants = [pa.scalar(each, pa.large_binary()) for each in (ending, separator)]
+    ending = xxhash.xxh3_64_digest(_encode([plain[index] for index in order]))
+    constants = [pa.scalar(each, pa.large_binary()) for each in (ending, b"\0")]
     return pc.binary_join_element_wise(*fields, *constants, null_handling="replace")

@@ -23,13 +23,14 @@ class OpenEnd(msgspec.Struct, frozen=True):
     """A segment's last line had no line break, so a writer may still have been at it."""
 
     before: str  # the digest up to the line before
-    event: str | None  # the digest of the event that it gave, if any
+    event: str | None  # the digest of the events that it gave, if any
 
 
 class Segment(msgspec.Struct, frozen=True, omit_defaults=True):
     start: int  # the lines that earlier segments cover
     end: int
     opening: str  # the digest up to the file's first record
+    rules: str  # the digest of the rulebook that it is read by
     open_end: OpenEnd | None = None
     # The rank reached, as the key of the last record delivered. A count would shift if an open
     # last line changed before the segment was finished.
@@ -45,7 +46,8 @@ class Segment(msgspec.Struct, frozen=True, omit_defaults=True):
 class Recognizer:
     """Hashes a file as it is read, then finds the stored segments that it begins with."""
 
-    def __init__(self, positions: Mapping[str, Any]) -> None:
+    def __init__(self, positions: Mapping[str, Any], rules: str) -> None:
+        self._rules = rules
         self._known = {
             key: msgspec.convert(value, Segment)
             for key, value in positions.items()
@@ -91,9 +93,18 @@ class Recognizer:
         if covered < self._end:
             open_end = OpenEnd(self._digests[self._end - 1], self._events.get(self._end))
             opening = self._digests[self._first]
-            new = Segment(covered, self._end, opening, open_end if self._unterminated else None)
+            new = Segment(
+                covered, self._end, opening, self._rules, open_end if self._unterminated else None
+            )
             found.append((PREFIX + self._digests[self._end], new, Selection(covered, self._end)))
         return found
+
+    def read_by_other_rules(self) -> list[Segment]:
+        return [
+            segment
+            for key, segment in self._known.items()
+            if segment.rules != self._rules and self._shared_end(key, segment) is not None
+        ]
 
     def starts_like_a_known_file(self) -> bool:
         return any(each.opening == self._digests[self._first] for each in self._known.values())
@@ -111,5 +122,5 @@ class Recognizer:
         return segment.end - 1
 
     def _remember_event(self, events: pa.RecordBatch, line: int) -> None:
-        for event in events.filter(events["last_line"].to_numpy() == line).to_pylist():
-            self._events[line] = xxhash.xxh3_128_hexdigest(msgspec.json.encode(event))
+        if own := events.filter(events["last_line"].to_numpy() == line).to_pylist():
+            self._events[line] = xxhash.xxh3_128_hexdigest(msgspec.json.encode(own))

@@ -1,35 +1,43 @@
 """Records as raw columns: what every format is decoded to, before any rule is applied."""
 
-import reprlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamer.errors import InputError
-from streamer.sources.cells import Cells
+from streamer.events import Origin
+from streamer.sources import debezium
+from streamer.sources.cells import Cells, as_list, cell
+from streamer.sources.columns import (
+    COMMON_NAMES,
+    ColumnsError,
+    find_columns,
+    match_columns,
+    missing_columns,
+    plain_name,
+)
+from streamer.sources.rulebook import Rulebook
 
-REQUIRED = ("timestamp", "src", "dst")
-COLUMNS = ("timestamp", "src_type", "src", "relation", "dst_type", "dst", "weight", "op")
-MAX_SHOWN_CHARACTERS = 500
-
-# Shown on a terminal, these would move the cursor or change colours.
-_ESCAPED_CONTROLS = {code: repr(chr(code))[1:-1] for code in range(32) if chr(code) != "\t"}
-_brief = reprlib.Repr()
-_brief.maxdict = 20
-_brief.maxstring = _brief.maxother = _brief.maxlong = 100
+Columns = Mapping[str, Cells]  # those of `Rulebook.columns` that the input has
+_NO_KEY = object()
 
 
 @dataclass(frozen=True)
 class Records:
-    origin: str  # with a place after it, names a record: "events.csv line"
+    origin: Origin
     place: NDArray[np.int64]
-    columns: Mapping[str, Cells]  # those of COLUMNS that the input has
-    original: Callable[[int], object]  # the record in a row, to be shown if it is rejected
+    columns: Columns
+    original: Callable[[int], object]  # the record in a row, to be shown
     undecoded: Mapping[int, str] = field(default_factory=dict)  # the reason, by row
+    separator: str = ""  # of CSV, whose text may be a number that was written out
+    # Unix milliseconds for the records that have no time of their own; negative for none.
+    arrival: NDArray[np.int64] | None = None
+    changes: debezium.Changes | None = None
+    before: Columns = field(default_factory=dict)  # the rows before those changes
 
     def __len__(self) -> int:
         return len(self.place)
@@ -45,77 +53,94 @@ class Block:
     unterminated: bool = False  # the input ends here, in a line that a writer may yet complete
 
 
-def shown(value: object, limit: int = MAX_SHOWN_CHARACTERS) -> str:
-    """Any value as text of bounded length that can be stored as UTF-8."""
-    if isinstance(value, str):
-        text = value[: limit + 1].encode(errors="backslashreplace").decode()
-    elif isinstance(value, bytes):
-        text = value[: 4 * limit].decode(errors="backslashreplace").removesuffix("\n")
-    else:
-        try:
-            text = _brief.repr(value)
-        except ValueError:  # Python refuses to print an integer of thousands of digits.
-            text = "..."
-    text = text.translate(_ESCAPED_CONTROLS)
-    return text if len(text) <= limit else text[: limit - 3] + "..."
-
-
-def row_of(columns: Mapping[str, Cells], row: int) -> dict[str, Any]:
-    return {name: cell(cells, row) for name, cells in columns.items()}
-
-
-def cell(cells: Cells, row: int) -> object:
-    if isinstance(cells, list):
-        return cells[row]
-    try:
-        return cells[row].as_py()
-    except (ValueError, OverflowError):  # Such as a date past the year 9999.
-        return "?"
-
-
-def plain_name(name: object) -> str:
-    """Case and spaces in a column's name do not matter."""
-    return str(name).strip().lower().replace(" ", "_")
-
-
-def find_columns(
-    names: Iterable[object], source: str, required: Sequence[str] = REQUIRED
-) -> dict[str, int]:
-    """Where each of the event's columns stands among `names`."""
-    plain = [plain_name(name) for name in names]
-    if missing := [name for name in required if name not in plain]:
-        raise InputError(
-            f"{source}: there is no column {' or '.join(missing)}; the columns found are "
-            f"{shown(plain, 200)}. Name the columns {', '.join(required)}"
+def from_table(
+    source: str,
+    place: NDArray[np.int64],
+    names: Sequence[object],
+    column: Callable[[int], Cells],
+    book: Rulebook,
+    *,
+    needs_time: bool = True,
+) -> Records:
+    """Records from the columns with these `names`, which are asked for by index."""
+    origin = f"{source} row"
+    if debezium.may_hold_changes(set(names)):
+        values = zip(*(as_list(column(index)) for index in range(len(names))), strict=True)
+        return from_dicts(
+            origin, place, [dict(zip(names, row, strict=True)) for row in values], book
         )
-    if repeated := [name for name in COLUMNS if plain.count(name) > 1]:
-        raise InputError(f"{source}: more than one column is named {repeated[0]}; keep one")
-    return {name: plain.index(name) for name in COLUMNS if name in plain}
+    found = find_columns(names, book, source, needs_time=needs_time)
+    columns = {name: column(index) for name, index in found.items()}
+    return Records(
+        origin,
+        place,
+        columns,
+        lambda row: {name: cell(each, row) for name, each in columns.items()},
+    )
 
 
 def from_dicts(
-    origin: str,
+    origin: Origin,
     place: NDArray[np.int64],
     rows: Sequence[Any],
+    book: Rulebook,
     original: Callable[[int], object] | None = None,
     undecoded: Mapping[int, str] | None = None,
 ) -> Records:
     """Records from decoded messages. A row that is not a mapping will be rejected."""
-    reasons: dict[int, str] = {}
-    mappings = rows
+    original, reasons = original or rows.__getitem__, {}
     if set(map(type, rows)) != {dict}:
         reason = "the record is not an object with named fields"
         reasons = {row: reason for row, value in enumerate(rows) if not isinstance(value, Mapping)}
-        mappings = [{} if row in reasons else value for row, value in enumerate(rows)]
-    keys = set().union(*mappings)
-    columns = {key: [row.get(key) for row in mappings] for key in COLUMNS if key in keys}
-    for key in sorted(keys.difference(COLUMNS), key=str):
-        if (name := plain_name(key)) in COLUMNS:
-            earlier = columns.get(name, [None] * len(rows))
-            columns[name] = [
-                row.get(key) if value is None else value
-                for value, row in zip(earlier, mappings, strict=True)
-            ]
-    return Records(
-        origin, place, columns, original or rows.__getitem__, {**reasons, **(undecoded or {})}
+        rows = [{} if row in reasons else value for row, value in enumerate(rows)]
+    reasons |= undecoded or {}
+    keys = set().union(*rows)
+    if not debezium.may_hold_changes(keys):
+        columns, unnamed = _columns(rows, keys, book)
+        return Records(origin, place, columns, original, unnamed | reasons)
+    changes = debezium.unwrap(rows)
+    columns, unnamed = _columns(changes.rows, set().union(*changes.rows), book)
+    before, _ = _columns(changes.before, set().union(*changes.before), book)
+    unnamed = {row: why for row, why in unnamed.items() if changes.rows[row] or changes.adds[row]}
+    reasons = unnamed | changes.reasons | reasons
+    return Records(origin, place, columns, original, reasons, changes=changes, before=before)
+
+
+def _columns(rows: Sequence[Any], keys: set[Any], book: Rulebook) -> tuple[Columns, dict[int, str]]:
+    """Also the reason for each row whose keys are ambiguous or, with no mapping, are not ours."""
+    if _are_exact(frozenset(keys), book) and (
+        book.is_mapped or all("src" in row and "dst" in row for row in rows)
+    ):
+        return {name: [row.get(name) for row in rows] for name in book.columns if name in keys}, {}
+    shapes = [tuple(row) for row in rows]
+    matches = {shape: _match(shape, book) for shape in set(shapes)}
+    spellings, faults = zip(*map(matches.__getitem__, shapes), strict=True) if rows else ((), ())
+    columns = {
+        name: [row.get(own.get(name, _NO_KEY)) for row, own in zip(rows, spellings, strict=True)]
+        for name in set().union(*(own for own, _ in matches.values()))
+    }
+    return columns, {row: fault for row, fault in enumerate(faults) if fault}
+
+
+def _are_exact(keys: frozenset[Any], book: Rulebook) -> bool:
+    """Whether no key can stand for another."""
+    others = keys.difference(book.columns)
+    return not others or _spellings(book).isdisjoint(map(plain_name, others))
+
+
+@lru_cache(maxsize=4)
+def _spellings(book: Rulebook) -> frozenset[str]:
+    takes_common_names = not (book.is_mapped and book.is_time_declared)
+    return frozenset(map(plain_name, book.columns)).union(
+        COMMON_NAMES if takes_common_names else ()
     )
+
+
+def _match(keys: tuple[Any, ...], book: Rulebook) -> tuple[dict[str, Any], str | None]:
+    try:
+        found = match_columns(keys, book)
+    except ColumnsError as error:
+        return {}, str(error)
+    missing = [] if book.is_mapped else missing_columns(found, book, needs_time=False)
+    fault = f"{missing[0]} is missing; to read other fields, set mapping.edges" if missing else None
+    return {name: keys[index] for name, index in found.items()}, fault

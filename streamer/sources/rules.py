@@ -1,172 +1,177 @@
-"""The rules that make an event of a record, the same for every source."""
+"""What becomes of each record, the same for every source: events, a reject, or nothing."""
 
-from functools import lru_cache
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamer.events import (
-    DEFAULT_RELATION,
-    DEFAULT_TYPE,
-    MAX_TEXT_BYTES,
-    MAX_WEIGHT,
-    EventBatch,
-    Reject,
-)
-from streamer.sources.cells import (
-    TEXT,
-    Cells,
-    Flaws,
-    as_floats,
-    as_text,
-    flawed,
-    is_number,
-    mask,
-    offsets_and_bytes,
-    typed,
-)
-from streamer.sources.records import Records, cell, shown
-from streamer.sources.stamps import MISSING, read_stamps
+from streamer.events import MAX_TICKS, Delivery, EventBatch, Reject, place_name
+from streamer.sources import debezium
+from streamer.sources.cells import TEXT, Flaws, flawed
+from streamer.sources.fields import Fields, label, reasons
+from streamer.sources.mapping import NAMES, Mapped, map_edges
+from streamer.sources.records import Records
+from streamer.sources.rulebook import Rulebook
+from streamer.sources.scopes import Scope
+from streamer.sources.showing import shown
+from streamer.sources.stamps import MISSING, read_stamps, with_dates
 from streamer.sources.times import TimeBase
+from streamer.sources.values import read_names, repeated
 
-# The text columns, each with what a blank stands for.
-NAMES = {
-    "src_type": DEFAULT_TYPE,
-    "src": None,
-    "relation": DEFAULT_RELATION,
-    "dst_type": DEFAULT_TYPE,
-    "dst": None,
-}
-_ABSENT = "is missing or empty"
-_MAX_SHOWN_VALUE = 60
+NO_TIME = MAX_TICKS
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A record is learned whole or rejected whole, so a corrected copy repeats no edge."""
+
+    records: Records
+    events: EventBatch
+    rows: NDArray[np.int64]  # each event's record
+    rejects: dict[int, Reject]  # by row, in order
+    time: NDArray[np.int64]  # of each record, filtered ones too; or NO_TIME
+    skipped: NDArray[np.int64]  # each record's edges that lacked an id
+    edges_by_rule: list[int]
+
+    @property
+    def learned(self) -> int:
+        return self.events.records
+
+    @property
+    def filtered(self) -> int:
+        return len(self.records) - self.learned - len(self.rejects)
+
+    def delivery(self) -> Delivery:
+        return Delivery(
+            self.records.origin,
+            self.events,
+            list(self.rejects.values()),
+            filtered=self.filtered,
+            skipped_edges=int(self.skipped.sum()),
+        )
 
 
 def to_events(
-    records: Records, times: TimeBase, default_time: int | None = None
-) -> tuple[EventBatch, list[Reject]]:
-    """Every record as an event or a reject, each in arrival order.
+    records: Records, times: TimeBase, book: Rulebook, default_time: int | None = None
+) -> Outcome:
+    """Events come in the order of their records, and within one in the order of the rules.
 
     `times` is a draft or a settled base. Without `default_time`, a record needs a timestamp.
     """
-    count, columns = len(records), records.columns
+    count = len(records)
     if count == 0:
-        return no_events(), []
-    flaws: dict[str, Flaws] = {}
-    names: dict[str, pa.Array] = {}
-    if "op" in columns:
-        flaws["op"] = _check_ops(columns["op"])
-    stamps = columns["timestamp"] if "timestamp" in columns else pa.nulls(count, pa.int64())
-    time, flaws["timestamp"] = _read_times(stamps, times, default_time)
-    for name, default in NAMES.items():
-        if name in columns:
-            names[name], flaws[name] = _read_names(columns[name], default)
-        else:
-            names[name] = _repeated(default, count)
-            flaws[name] = {} if default else dict.fromkeys(range(count), _ABSENT)
-    if "weight" in columns:
-        weight, flaws["weight"] = _read_weights(columns["weight"])
-    else:
-        weight = np.ones(count, np.float32)
-    events = EventBatch(time=time, weight=weight, place=records.place, **names)
-    if not records.undecoded and not any(flaws.values()):
-        return events, []
-    reasons = _reasons(records, flaws)
-    rejects = [
-        Reject(f"{records.origin} {records.place[row]}", reasons[row], shown(records.original(row)))
-        for row in sorted(reasons)
-    ]
-    return events[np.delete(np.arange(count), list(reasons))], rejects
+        nothing = np.empty(0, np.int64)
+        return Outcome(records, no_events(), nothing, {}, nothing, nothing, [0] * len(book.rules))
+    fields = Fields(Scope(records.columns, count), book, records.separator)
+    edges, faults, skipped, edges_by_rule = _mapped(records, fields, book)
+    faults |= records.undecoded
+    is_learned = np.zeros(count, np.bool_)
+    is_learned[edges.place] = True
+
+    def reject(flaws: Flaws) -> None:
+        """A flaw in a record that gives no edge does not matter."""
+        faults.update({row: why for row, why in flaws.items() if is_learned[row]} | faults)
+        if faults:
+            is_learned[list(faults)] = False
+
+    event_ids, flaws = _event_ids(records, fields, book)
+    reject(flaws)
+    time, flaws = _times(records, fields, book, times, is_learned, default_time)
+    reject(flaws)
+
+    if faults or book.is_mapped or records.changes:
+        order = np.argsort(edges.place, kind="stable")
+        edges = edges[order[is_learned[edges.place[order]]]]
+        skipped[list(faults)] = 0
+    rows = edges.place
+    starts_record = np.ones(len(rows), np.bool_)
+    starts_record[1:] = rows[1:] != rows[:-1]
+    events = replace(
+        edges,
+        time=time[rows],
+        place=records.place[rows],
+        starts_record=starts_record,
+        event_id=edges.event_id
+        if event_ids is None
+        else event_ids.take(pa.array(rows, mask=~starts_record)),
+    )
+    rejects = {
+        row: Reject(
+            place_name(records.origin, records.place, row),
+            faults[row],
+            shown(records.original(row)),
+        )
+        for row in sorted(faults)
+    }
+    return Outcome(records, events, rows, rejects, time, skipped, edges_by_rule)
 
 
 def no_events() -> EventBatch:
-    nothing = np.empty(0, np.int64)
-    names = dict.fromkeys(NAMES, _repeated(None, 0))
-    return EventBatch(time=nothing, weight=np.empty(0, np.float32), place=nothing, **names)
+    numbers, flags = np.empty(0, np.int64), np.empty(0, np.bool_)
+    return EventBatch(
+        time=numbers,
+        weight=np.empty(0, np.float32),
+        place=numbers,
+        is_removal=flags,
+        starts_record=flags,
+        **dict.fromkeys((*NAMES, "event_id"), repeated(None, 0)),
+    )
 
 
-def _reasons(records: Records, flaws: dict[str, Flaws]) -> dict[int, str]:
-    """The first thing that is wrong with each bad row."""
-    reasons = dict(records.undecoded)
-    for name, by_row in flaws.items():
-        for row, flaw in by_row.items():
-            if row in reasons:
-                continue
-            if flaw is _ABSENT:
-                reasons[row] = f"{name} {flaw}"
-            else:
-                value = shown(cell(records.columns[name], row), _MAX_SHOWN_VALUE)
-                reasons[row] = f'{name} "{value}" {flaw}'
-    return reasons
+def _mapped(records: Records, fields: Fields, book: Rulebook) -> Mapped:
+    if (changes := records.changes) is None:
+        return map_edges(fields, np.ones(len(records), np.bool_), book)
+    after = map_edges(fields, changes.adds, book)
+    before = map_edges(fields.of(Scope(records.before, len(records))), changes.removes, book)
+    return Mapped(
+        debezium.net_edges(before.edges, after.edges),
+        before.reasons | after.reasons,
+        np.where(changes.adds, after.skipped, before.skipped),
+        np.add(before.edges_by_rule, after.edges_by_rule).tolist(),
+    )
 
 
-@lru_cache(maxsize=8)
-def _repeated(value: str | None, count: int) -> pa.Array:
-    return pa.repeat(pa.scalar(value, TEXT), count)
+def _event_ids(records: Records, fields: Fields, book: Rulebook) -> tuple["pa.Array | None", Flaws]:
+    if (cells := fields.cells(book.event_id)) is None:
+        return None, {}
+    ids, is_blank, flaws = read_names(cells, book.input.placeholders)
+    if is_blank is not None:
+        ids = pc.if_else(is_blank, None, ids)
+    if changes := records.changes:
+        texts = enumerate(ids.to_pylist())
+        ids = pa.array([text and changes.identity(row, text) for row, text in texts], TEXT)
+    return ids, reasons(book.event_id, cells, flaws)
 
 
-def _read_times(
-    cells: Cells, times: TimeBase, default: int | None
+def _times(
+    records: Records,
+    fields: Fields,
+    book: Rulebook,
+    times: TimeBase,
+    voters: NDArray[np.bool_],
+    default: int | None,
 ) -> tuple[NDArray[np.int64], Flaws]:
-    stamps, unreadable = read_stamps(cells)
-    ticks, flaws = times.ticks(stamps)
-    missing = stamps.form == MISSING
-    if default is None:
-        flaws |= flawed(missing, _ABSENT)
-    else:
-        ticks[missing] = default
-    return ticks, flaws | unreadable
-
-
-def _read_names(cells: Cells, default: str | None) -> tuple[pa.Array, Flaws]:
-    if isinstance(cells, list) and len(cells) == 1 and type(cells[0]) in (str, int):
-        return _read_one_name(cells[0], default)
-    return _read_name_column(cells, default)
-
-
-@lru_cache(maxsize=1024)
-def _read_one_name(value: str | int, default: str | None) -> tuple[pa.Array, Flaws]:
-    """Event by event, Arrow's cost per call is all the cost, and types and relations repeat."""
-    return _read_name_column([value], default)
-
-
-def _read_name_column(cells: Cells, default: str | None) -> tuple[pa.Array, Flaws]:
-    text, flaws = as_text(cells, whole=True)
-    offsets, data = offsets_and_bytes(text)
-    start, end = offsets[0], offsets[-1]
-    lengths = offsets[1:] - offsets[:-1]
-    if np.count_nonzero(data[start:end]) < end - start:
-        flaws |= flawed(mask(pc.match_substring(text, "\0")), "holds a NUL character")
-    if end - start > MAX_TEXT_BYTES:
-        flaws |= flawed(lengths > MAX_TEXT_BYTES, f"is longer than {MAX_TEXT_BYTES} bytes")
-    spaces = pc.utf8_is_space(text)
-    if text.null_count or spaces.true_count or np.count_nonzero(lengths) < len(text):
-        blank = mask(pc.or_kleene(spaces, text.is_null())) | (lengths == 0)
-        if default is None:
-            flaws = flawed(blank, _ABSENT) | flaws
-        else:
-            text = pc.if_else(blank, pa.scalar(default, TEXT), text)
-    return text, flaws
-
-
-def _read_weights(cells: Cells) -> tuple[NDArray[np.float32], Flaws]:
-    cells = typed(cells)
-    flaws: Flaws = {}
-    if not isinstance(cells, list) and is_number(cells.type):
-        numbers = cells.cast(pa.float64(), safe=False)
-        values = (numbers.fill_null(1.0) if numbers.null_count else numbers).to_numpy()
-    else:
-        text, flaws = as_text(cells)
-        text = pc.utf8_trim_whitespace(text)
-        values = np.where(mask(pc.not_equal(text, "")), as_floats(text), 1.0)
-    valid = (values >= np.finfo(np.float32).tiny) & (values <= MAX_WEIGHT)
-    flaw = f"is not a number above 0 and at most {MAX_WEIGHT:,.0f}"
-    return np.where(valid, values, 1).astype(np.float32), flawed(~valid, flaw) | flaws
-
-
-def _check_ops(cells: Cells) -> Flaws:
-    text, flaws = as_text(cells)
-    ops = pc.ascii_lower(pc.utf8_trim_whitespace(text))
-    others = mask(pc.and_(pc.not_equal(ops, ""), pc.not_equal(ops, "add")))
-    return flawed(others, "is not supported; only add is") | flaws
+    cells = fields.cells(book.timestamp)
+    cells = pa.nulls(len(records), pa.int64()) if cells is None else cells
+    stamps, unreadable = read_stamps(cells, book.time_format)
+    is_missing = stamps.form == MISSING
+    if unreadable:
+        is_missing[list(unreadable)] = False
+    if changes := records.changes:
+        # A row's own time tells when it was made, and not when it was changed or deleted.
+        dated = (is_missing | changes.removes) & (changes.milliseconds >= 0)
+        stamps, is_missing = with_dates(stamps, dated, changes.milliseconds), is_missing & ~dated
+        unreadable = {row: flaw for row, flaw in unreadable.items() if not dated[row]}
+    if records.arrival is not None and (dated := is_missing & (records.arrival >= 0)).any():
+        stamps, is_missing = with_dates(stamps, dated, records.arrival), is_missing & ~dated
+    ticks, outside = times.ticks(stamps, voters)
+    flaws = reasons(book.timestamp, cells, outside | unreadable)
+    if is_missing.any() and default is None:
+        flaws |= flawed(is_missing, f"{label(book.timestamp)} is missing or empty")
+    elif default is not None:
+        ticks[is_missing] = default
+    if flaws:
+        ticks[list(flaws)] = NO_TIME
+    return ticks, flaws

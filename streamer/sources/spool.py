@@ -2,13 +2,15 @@
 
 import tempfile
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-# A row's time and place. No two rows share one, and ordering by it is a stable sort by time.
+# A row's time and place. Only the rows of one record share one, and they are never parted.
+# Ordering by it is a stable sort by time.
 Key = tuple[int, int]
 
 MAX_RUNS = 128
@@ -29,7 +31,7 @@ class _Page(NamedTuple):
     first: Key
     lowest_line: int
     highest_line: int
-    rows: int
+    records: int
     offset: int
     size: int
 
@@ -79,8 +81,9 @@ class Spool:
         self._file.flush()
 
     def count(self, selection: Selection) -> int:
+        """Records, not rows."""
         return sum(
-            page.rows if page.within(selection) else len(self._read(page, selection))
+            page.records if page.within(selection) else count_records(self._read(page, selection))
             for run in self._runs
             for page in run
             if page.touches(selection)
@@ -113,12 +116,11 @@ class Spool:
         pages = []
         step = max(1, len(rows) * PAGE_BYTES // rows.nbytes)
         self._file.seek(self._size)
-        for start in range(0, len(rows), step):
-            page = rows[start : start + step]
+        for page in whole_records(rows, step):
             lines = page["last_line"].to_numpy()
             size = self._file.write(page.serialize())
             low, high = int(lines.min()), int(lines.max())
-            pages.append(_Page(key_of(page, 0), low, high, len(page), self._size, size))
+            pages.append(_Page(key_of(page, 0), low, high, count_records(page), self._size, size))
             self._size += size
         return pages
 
@@ -130,6 +132,22 @@ class Spool:
         lines = rows["last_line"].to_numpy()
         wanted = (lines > selection.start) & (lines <= selection.end)
         return rows.filter(wanted & _above(rows, selection.after) if selection.after else wanted)
+
+
+def whole_records(rows: pa.RecordBatch, size: int) -> Iterator[pa.RecordBatch]:
+    """`rows` in parts of about `size`."""
+    starts = _record_starts(rows)
+    cuts = np.unique(starts[np.searchsorted(starts, np.arange(0, len(rows), size), "right") - 1])
+    for start, stop in pairwise([*cuts.tolist(), len(rows)]):
+        yield rows[start:stop]
+
+
+def count_records(rows: pa.RecordBatch) -> int:
+    return len(_record_starts(rows))
+
+
+def _record_starts(rows: pa.RecordBatch) -> NDArray[np.int64]:
+    return np.flatnonzero(np.diff(rows["place"].to_numpy(), prepend=-1))
 
 
 def key_of(rows: pa.RecordBatch, row: int) -> Key:
@@ -144,6 +162,6 @@ def _above(rows: pa.RecordBatch, key: Key) -> NDArray[np.bool_]:
 def _ordered(rows: pa.RecordBatch) -> pa.RecordBatch:
     time, place = rows["time"].to_numpy(), rows["place"].to_numpy()
     steps = np.diff(time)
-    if ((steps > 0) | ((steps == 0) & (np.diff(place) > 0))).all():
+    if ((steps > 0) | ((steps == 0) & (np.diff(place) >= 0))).all():
         return rows
     return rows.take(np.lexsort((place, time)))

@@ -7,7 +7,8 @@ from typing import BinaryIO, Self
 
 from streamer.events import Delivery
 from streamer.sources.formats import PIECE_BYTES, decode, read_pieces
-from streamer.sources.rules import no_events, to_events
+from streamer.sources.rulebook import DEFAULT_RULES, Rulebook
+from streamer.sources.rules import Outcome, no_events, to_events
 from streamer.sources.tally import Tally
 from streamer.sources.times import TimeBase
 
@@ -25,9 +26,9 @@ class StreamSource:
     unread = None
     already_read = 0
 
-    def __init__(self, stream: BinaryIO, times: TimeBase) -> None:
+    def __init__(self, stream: BinaryIO, times: TimeBase, book: Rulebook = DEFAULT_RULES) -> None:
         self._stream = stream
-        self._times = times
+        self._times, self._book = times, book
         # Pieces, then None for the end or the error that came instead.
         self._arrived: queue.Queue[bytes | Exception | None] = queue.Queue(
             PIECE_BYTES // _READ_BYTES
@@ -42,19 +43,22 @@ class StreamSource:
         self._take_arrived()  # Frees the reading thread if the queue is full.
 
     def __iter__(self) -> Iterator[Delivery]:
-        threading.Thread(target=self._read, name="streamer-stdin", daemon=True).start()
         tally = Tally(NAME)
-        for block in decode(self._pieces(), NAME):
-            if block is None:
+        for outcome in self.outcomes():
+            if outcome is None:
                 yield Delivery(NAME, no_events())
                 continue
-            draft = self._times.draft()
-            events, rejects = to_events(block.records, draft)
-            if len(events):
-                self._times.adopt(draft)
-            tally.add(len(events), rejects)
-            yield Delivery(block.records.origin, events, rejects)
+            tally.add(outcome)
+            yield outcome.delivery()
         tally.check()
+
+    def outcomes(self) -> Iterator[Outcome | None]:
+        threading.Thread(target=self._read, name="streamer-stdin", daemon=True).start()
+        for block in decode(self._pieces(), NAME, self._book):
+            draft = self._times.draft()
+            outcome = to_events(block.records, draft, self._book) if block else None
+            self._times.adopt(draft)
+            yield outcome
 
     def _read(self) -> None:
         # Python aborts at exit if a thread is still waiting inside a buffered standard input.

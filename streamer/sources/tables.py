@@ -1,49 +1,58 @@
 """Events from the tables that a Python caller holds."""
 
 import sys
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from streamer.config import InputSettings, Settings
 from streamer.errors import InputError
 from streamer.events import Delivery, EventBatch
 from streamer.sources.cells import Cells
-from streamer.sources.records import REQUIRED, Records, find_columns, from_dicts, row_of
+from streamer.sources.records import Records, from_dicts, from_table
+from streamer.sources.rulebook import DEFAULT_RULES, Rulebook
 from streamer.sources.rules import to_events
 from streamer.sources.tally import Tally
 from streamer.sources.times import TimeBase
 
 
-def deliver_table(data: Any, times: TimeBase) -> Delivery:
+def deliver_table(data: Any, times: TimeBase, book: Rulebook = DEFAULT_RULES) -> Delivery:
     """The rows of an Arrow table or batch, a DataFrame or a list of dicts, in their own order."""
-    records = _records(data, "events", REQUIRED)
     draft = times.draft()
-    events, rejects = to_events(records, draft)
-    if rejects:
+    outcome = to_events(_records(data, "events", book, needs_time=True), draft, book)
+    if outcome.rejects:
         tally = Tally("events")
-        tally.add(len(events), rejects)
-        tally.check()
+        tally.add(outcome)
+        tally.check_rejects()
     times.adopt(draft)
-    return Delivery(records.origin, events, rejects)
+    return outcome.delivery()
 
 
-def read_candidates(data: Any, times: TimeBase, default_time: int) -> EventBatch:
+def candidate_rules(settings: Settings) -> Rulebook:
+    """A candidate is one edge and gets one score, so it is neither mapped nor filtered."""
+    return Rulebook(Settings(time=settings.time, input=InputSettings(placeholders=())))
+
+
+def read_candidates(
+    data: Any, times: TimeBase, default_time: int, book: Rulebook = DEFAULT_RULES
+) -> EventBatch:
     """One event for every row. A row with no timestamp gets `default_time`, in ticks."""
-    records = _records(data, "candidates", ("src", "dst"))
-    events, rejects = to_events(records, times.draft(), default_time)
-    if rejects:
-        raise InputError(f"{rejects[0].place}: {rejects[0].reason}")
-    return events
+    records = _records(data, "candidates", book, needs_time=False)
+    outcome = to_events(records, times.draft(), book, default_time)
+    for reject in outcome.rejects.values():
+        raise InputError(f"{reject.place}: {reject.reason}")
+    if outcome.filtered:
+        row = np.setdiff1d(records.place, outcome.events.place)[0]
+        raise InputError(f"candidates row {row}: src or dst is missing or empty")
+    return outcome.events
 
 
-def _records(data: Any, source: str, required: Sequence[str]) -> Records:
+def _records(data: Any, source: str, book: Rulebook, *, needs_time: bool) -> Records:
     """Rows are numbered from 0, as the caller indexes them."""
-    origin = f"{source} row"
     if isinstance(data, list | tuple):
-        return from_dicts(origin, np.arange(len(data)), data)
+        return from_dicts(f"{source} row", np.arange(len(data)), data, book)
     # Whoever holds a DataFrame has imported pandas already.
     is_frame = "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
     if not is_frame and not isinstance(data, pa.Table | pa.RecordBatch):
@@ -52,13 +61,15 @@ def _records(data: Any, source: str, required: Sequence[str]) -> Records:
             f"{source} must be an Arrow table, a pandas DataFrame or a list of dicts, "
             f"not {type(data).__name__}{hint}"
         )
-    columns: dict[str, Cells] = {}
-    if len(data):
-        found = find_columns(data.columns if is_frame else data.column_names, source, required)
-        for name, index in found.items():
-            cells = _series_cells(data.iloc[:, index]) if is_frame else data.column(index)
-            columns[name] = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-    return Records(origin, np.arange(len(data)), columns, partial(row_of, columns))
+    if not len(data):
+        return _records([], source, book, needs_time=needs_time)
+
+    def column(index: int) -> Cells:
+        cells = _series_cells(data.iloc[:, index]) if is_frame else data.column(index)
+        return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+
+    names = list(data.columns) if is_frame else data.column_names
+    return from_table(source, np.arange(len(data)), names, column, book, needs_time=needs_time)
 
 
 def _series_cells(series: Any) -> Cells:

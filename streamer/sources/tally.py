@@ -2,39 +2,51 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 
 from streamer.errors import InputError
 from streamer.events import Reject
+from streamer.sources.rules import Outcome
 
 # Reasons that differ only in a value or a count have one cause.
 _PARTICULARS = re.compile(r'".*"|\(.*\)|\d+', re.DOTALL)
 
 
 class Tally:
-    """Counts an input's events and rejects, and keeps one example of each cause."""
+    """Counts an input's records, and keeps one example of each cause."""
 
     def __init__(self, source: str) -> None:
-        self.records = 0
+        self.records = self.learned = 0
         self._source = source
         self._causes: Counter[str] = Counter()
         self._examples: dict[str, Reject] = {}
 
-    def add(self, events: int, rejects: Sequence[Reject]) -> None:
-        self.records += events + len(rejects)
-        for reject in rejects:
+    def add(self, outcome: Outcome) -> None:
+        self.records += len(outcome.records)
+        self.learned += outcome.learned
+        for reject in outcome.rejects.values():
             cause = _PARTICULARS.sub("", reject.reason)
             self._causes[cause] += 1
             self._examples.setdefault(cause, reject)
 
+    def causes(self) -> list[tuple[int, Reject]]:
+        """How many rejects have each cause, with the first of them; the commonest first."""
+        return [(count, self._examples[cause]) for cause, count in self._causes.most_common()]
+
     def check(self) -> None:
-        """Raises InputError if there was no record, or more than half were rejected."""
+        """Raises InputError if there was no record, or no event, or mostly rejects."""
         if self.records == 0:
             raise InputError(f"{self._source}: there are no records; it is empty or only a header")
-        rejected = self._causes.total()
-        if 2 * rejected > self.records:
-            [(cause, count)] = self._causes.most_common(1)
-            example = self._examples[cause]
+        self.check_rejects()
+        if self.learned == 0:
+            raise InputError(
+                f"{self._source}: none of the {self.records:,} records gives an edge, as no rule "
+                "matches or ids are missing; `streamer check` shows how they are read"
+            )
+
+    def check_rejects(self) -> None:
+        """Filtered records are left out, as they could hide that all the others are rejected."""
+        if (rejected := self._causes.total()) > self.learned:
+            count, example = self.causes()[0]
             raise InputError(
                 f"{self._source}: {rejected:,} of {self.records:,} records were rejected, "
                 f"{count:,} of them like {example.place}: {example.reason}. "

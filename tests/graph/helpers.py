@@ -81,6 +81,9 @@ def batch_of(events):
         dst=text([event.dst for event in events]),
         weight=np.array([event.weight for event in events], np.float32),
         place=np.arange(len(events)),
+        is_removal=np.zeros(len(events), np.bool_),
+        starts_record=np.ones(len(events), np.bool_),
+        event_id=text([None] * len(events)),
     )
 
 

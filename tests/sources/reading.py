@@ -6,7 +6,9 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streamer.config import resolve
 from streamer.sources.files import FileSource
+from streamer.sources.rulebook import DEFAULT_RULES, Rulebook
 from streamer.sources.times import TimeBase
 
 HEADER = "timestamp,src,dst\n"
@@ -15,6 +17,16 @@ HEADER = "timestamp,src,dst\n"
 def triples(events, times):
     shown = [times.show(tick) for tick in events.time]
     return list(zip(shown, events.src.to_pylist(), events.dst.to_pylist(), strict=True))
+
+
+def edges_of(events):
+    columns = events.is_removal, events.src, events.relation, events.dst
+    rows = zip(*(column.tolist() for column in columns), strict=True)
+    return ["-" * is_removal + " ".join(names) for is_removal, *names in rows]
+
+
+def rulebook(**config):
+    return Rulebook(resolve(config))
 
 
 def csv_of(rows):
@@ -36,11 +48,17 @@ class Reader:
         self.positions = {}
         self.events = []
         self.rejects = []
+        self.deliveries = []
+        self.book = DEFAULT_RULES
+
+    def configure(self, **config):
+        self.book = rulebook(**config)
 
     def take(self, deliveries):
         before = len(self.events)
         for delivery in deliveries:
             self.events += triples(delivery.events, self.times)
+            self.deliveries.append(delivery)
             self.rejects += delivery.rejects
             self.positions |= delivery.positions
         return self.events[before:]
@@ -48,7 +66,7 @@ class Reader:
     def open(self, content, name="events", **options):
         path = self.folder / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return FileSource(path, self.times, self.positions, **options)
+        return FileSource(path, self.times, self.positions, self.book, **options)
 
     def read(self, content, name="events", stop_after=None, **options):
         """The events that this run adds. `stop_after` deliveries stands for a kill."""

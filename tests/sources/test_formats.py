@@ -12,6 +12,7 @@ from streamer.errors import InputError
 from streamer.sources.files import FileSource
 from streamer.sources.formats import decode
 from streamer.sources.lines import MAX_RECORD_BYTES
+from streamer.sources.rulebook import DEFAULT_RULES
 from streamer.sources.rules import to_events
 from streamer.sources.times import TimeBase
 from tests.sources.reading import HEADER, csv_of, parquet_of, triples
@@ -33,6 +34,12 @@ FORMS = {
     "tabs": CSV.replace(",", "\t").encode(),
     "padded": CSV.replace(",", ", ").replace("NA", '"NA"').encode(),
     "header case": CSV.replace(HEADER, ' Timestamp ,"SRC",Dst\n').encode(),
+    "title": ("Sales for 2024\nby a, b and c\n\n" + CSV).encode(),
+    "common names": CSV.replace(HEADER, "Time,Source,Target\n").encode(),
+    "common names in json": JSON.replace("src", "from").replace("dst", "to").encode(),
+    "no header": "007,NA,1\n1234567890123456789,é x,2\n".encode(),
+    "edge list": '# a comment\n 007 \t NA  1\n1234567890123456789 "é x" 2\n'.encode(),
+    "header as a comment": ("# " + CSV).encode(),
     "extra columns": CSV.replace("\n", ',"x\n""y""",\n').replace('"x\n""y"""', "note", 1).encode(),
 }
 
@@ -48,6 +55,45 @@ def test_every_form_gives_the_same_events(reader, form, pack):
 def test_a_path_is_only_a_path(reader, name):
     (reader.folder / name).parent.mkdir(exist_ok=True)
     assert reader.read(CSV, name) == ROWS
+
+
+def test_a_file_with_no_header_takes_its_columns_and_separator_from_the_settings(reader):
+    reader.configure(input={"columns": ["Time", "x", "src", "dst"], "separator": ";"})
+    assert reader.read("1;a,b,c,d;e;f\n") == [(1, "e", "f")]
+    assert reader.read(CSV.replace(",", ";")) == ROWS
+
+
+def test_a_common_name_is_only_an_extra_column_beside_the_proper_one(reader):
+    assert reader.read("timestamp,time,src,dst,source,target\n1,9,,b,w,x\n2,9,c,d,w,x\n") == [
+        (2, "c", "d")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("treatment", "ids"),
+    [
+        ("reject", ["7", "1.5", "v1.0"]),
+        ("integer", ["7", "1.5", "v1.0", "42"]),
+        ("text", ["7", "1.5", "v1.0", "42.0", "1.23457E+18"]),
+    ],
+)
+def test_csv_ids_that_were_saved_as_floats_are_never_guessed(reader, treatment, ids):
+    reader.configure(input={"float_ids": treatment})
+    written = ["7", "1.5", "v1.0", "42.0", "1.23457E+18"]
+    assert [src for _, src, _ in reader.read(csv_of((1, each, "b") for each in written))] == ids
+    assert ["float" in reject.reason for reject in reader.rejects] == [True] * (5 - len(ids))
+
+
+@pytest.mark.parametrize(
+    ("mark", "weights"),
+    [("auto", [0.125, 2.5]), (".", [0.125, 2.5, 1.25, 1250]), (",", [2.5, 1250, 1.25])],
+)
+def test_a_weight_that_could_be_read_in_two_ways_needs_a_setting(reader, mark, weights):
+    reader.configure(input={"decimal_mark": mark})
+    written = ["1"] * 3 + ["0.125", "2.5", "2,5", "1.250", "1,250"]
+    reader.read("time;src;dst;weight\n" + "".join(f"1;a;b;{each}\n" for each in written))
+    assert reader.deliveries[-1].events.weight.tolist()[3:] == weights
+    assert all("input.decimal_mark" in reject.reason for reject in reader.rejects)
 
 
 def test_quoted_fields_keep_separators_quotes_and_line_breaks(reader):
@@ -94,6 +140,7 @@ def test_two_stray_quotes_do_not_swallow_the_records_between_them(reader):
         b"null",
         b'{"src":"\xff"}',
         b'{"a":' * 99_999,
+        b'{"timestamp":1,"src":1,"dst":2,"a":' + b"[" * 100 + b"]" * 100 + b"}",
         b'{"src":%s}' % (b"9" * 5000),
     ],
     ids=lambda value: value[:12],
@@ -119,7 +166,15 @@ def test_bad_text_in_parquet_is_one_reject(reader):
         (parquet_of([]), "no records"),
         (gzip.compress(CSV.encode())[:-9], "cut short"),
         (parquet_of(ROWS)[:-9], "Parquet file is damaged"),
-        ("time,src,dst\n1,a,b\n", "no column timestamp"),
+        ("when,src,dst\n1,a,b\n", "no column timestamp.*mapping.timestamp"),
+        ("date,time,src,dst\n1,1,a,b\n", "both time and date.*mapping.timestamp"),
+        ("time,from,to,source,target\n1,a,b,c,d\n", "both source/target and from/to"),
+        ("time,source,dst\n1,web,b\n", "no column src"),
+        ("1700000000,5,6\n", "time may not be last.*input.columns"),
+        ("2024-01-31,5,123456789012\n", "time may not be last"),
+        ("1700000000,a,b\n", "input.columns"),
+        ("1 2 1 1700000000\n", "input.columns"),
+        (HEADER + "1,,b\n2,a,null\n", "none of the 2 records gives an edge"),
         ("timestamp,src,dst,SRC\n1,a,b,c\n", "more than one column"),
         (CSV.encode("utf-16"), "not UTF-8"),
         (CSV.replace("\n", "\r"), "LF or CRLF"),
@@ -149,8 +204,9 @@ def test_what_is_not_a_file_is_refused(tmp_path, make, cause):
 
 def decoded(pieces):
     times, events, rejects, content = TimeBase("s"), [], [], []
-    for block in filter(None, decode(iter(pieces), "input")):
-        new_events, new_rejects = to_events(block.records, times)
+    for block in filter(None, decode(iter(pieces), "input", DEFAULT_RULES)):
+        outcome = to_events(block.records, times, DEFAULT_RULES)
+        new_events, new_rejects = outcome.events, outcome.rejects.values()
         events += zip(new_events.place, triples(new_events, times), strict=True)
         rejects += new_rejects
         content += block.content.to_pylist()
@@ -169,3 +225,18 @@ def test_any_bytes_read_the_same_in_any_pieces_and_lose_no_good_line(body, size)
     assert decoded(pieces) == (events, rejects, content)
     for line, text in enumerate(data.split(b"\n"), 1):
         assert text != b"2,b,c" or (line, (2, "b", "c")) in events
+
+
+openings = [b"Title 1 2\n", b"# c\n", b"\n", b"a b 1\n", b"a,b,1\n", HEADER.encode(), b"{}\n"]
+
+
+@settings(max_examples=150)
+@given(st.lists(st.sampled_from(openings + fragments) | st.binary(max_size=4), max_size=12))
+def test_any_opening_is_read_or_refused_with_a_message(pieces):
+    try:
+        events, rejects, _ = decoded(pieces)
+    except InputError as error:
+        assert str(error).startswith("input: ")  # noqa: PT017
+    else:
+        places = [place for place, _ in events] + [int(r.place.split()[-1]) for r in rejects]
+        assert len(set(places)) == len(places) <= b"".join(pieces).count(b"\n") + 1

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from streamer.edge_rules import DEFAULT_RELATION, DEFAULT_TYPE, MAX_TEXT_BYTES
 from streamer.errors import InputError
-from streamer.events import DEFAULT_RELATION, DEFAULT_TYPE, MAX_TEXT_BYTES
-from streamer.sources.records import COLUMNS
+from streamer.sources.rulebook import DEFAULT_RULES
 from streamer.sources.tables import deliver_table, read_candidates
 from streamer.sources.times import TimeBase
-from tests.sources.reading import triples
+from tests.sources.reading import rulebook, triples
 
 GOOD = {"timestamp": 1, "src": "a", "dst": "b"}
 
@@ -51,8 +51,34 @@ def test_ids_of_mixed_types_come_back_exactly(convert):
     assert events.src.to_pylist() == expected
 
 
+def test_a_long_integer_beside_blanks_is_exact_or_refused():
+    frame = pd.DataFrame([GOOD] * 3).assign(src=pd.array([2**62 + 1, None, 7], "Int64"))
+    assert deliver_table(frame, TimeBase()).events.src.to_pylist() == [str(2**62 + 1), "7"]
+    delivery = deliver_table(frame.astype({"src": float}), TimeBase())
+    assert (delivery.events.src.to_pylist(), len(delivery.rejects)) == (["7"], 1)
+
+
+@pytest.mark.parametrize("alone", [False, True])
+@pytest.mark.parametrize("void", ["", "  ", None, "undefined", "null", UUID(int=0)])
+def test_an_empty_id_or_a_placeholder_is_filtered_and_counted(void, alone):
+    delivery = deliver_table([GOOD | {"dst": void}] + [GOOD] * (not alone), TimeBase())
+    assert delivery.events.dst.to_pylist() == ["b"] * (not alone)
+    assert (delivery.filtered, delivery.skipped_edges, delivery.rejects) == (1, 1, [])
+
+
+def test_the_placeholders_can_be_replaced():
+    rows = [GOOD | {"src": each} for each in (-1, "null")]
+    delivery = deliver_table(rows, TimeBase(), rulebook(input={"placeholders": ["-1"]}))
+    assert delivery.events.src.to_pylist() == ["null"]
+
+
+def test_the_op_column_marks_removals():
+    events = deliver_table([GOOD, GOOD | {"op": " Remove"}], TimeBase()).events
+    assert events.is_removal.tolist() == [False, True]
+
+
 def test_blank_optional_fields_take_their_defaults():
-    blanks = {"src_type": " ", "relation": None, "weight": "", "op": "", "event_id": [1]}
+    blanks = {"src_type": " ", "relation": None, "weight": "", "op": "", "event_id": ""}
     given = {"src_type": "user", "relation": "buy", "weight": 2, "op": "ADD"}
     events = deliver_table([GOOD | blanks, GOOD | given], TimeBase()).events
     assert events.src_type.to_pylist() == [DEFAULT_TYPE, "user"]
@@ -63,9 +89,6 @@ def test_blank_optional_fields_take_their_defaults():
 @pytest.mark.parametrize(
     ("name", "value", "cause"),
     [
-        ("src", "", "empty"),
-        ("src", "  ", "empty"),
-        ("dst", None, "missing"),
         ("src", "a\0", "NUL"),
         ("src", "é" * MAX_TEXT_BYTES, "longer"),
         ("src", {"id": 1}, "nested"),
@@ -78,7 +101,9 @@ def test_blank_optional_fields_take_their_defaults():
         ("src", True, "neither"),
         ("src", object(), "cannot be read"),
         *[("weight", bad, "above 0") for bad in (0, -1, 1e-60, 1e10, float("nan"), "heavy")],
-        ("op", "remove", "not supported"),
+        ("op", "erase", "cannot erase a node"),
+        ("op", "upsert", "neither add nor remove"),
+        ("event_id", [1], "nested"),
     ],
     ids=lambda value: ascii(value)[:12],
 )
@@ -134,12 +159,12 @@ values = st.one_of(
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)
-@given(st.sampled_from(COLUMNS), st.lists(values, min_size=1, max_size=4))
+@given(st.sampled_from(DEFAULT_RULES.columns), st.lists(values, min_size=1, max_size=4))
 def test_a_row_reads_the_same_whatever_stands_beside_it(name, cells):
     def outcome(rows):
         times = TimeBase("s")
         delivery = deliver_table([GOOD] * len(rows) + rows, times)
-        assert len(delivery.events) + len(delivery.rejects) == 2 * len(rows)
+        assert delivery.records == 2 * len(rows)
         events = delivery.events[len(rows) :]
         columns = [column.tolist() for key, column in vars(events).items() if key != "place"]
         return list(zip(*columns, strict=True))

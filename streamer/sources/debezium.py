@@ -1,0 +1,121 @@
+"""Debezium's change events: the row after a change adds edges, and the row before removes them."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import msgspec
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from streamer.events import MAX_TICKS, EventBatch
+
+# Under this name, rules see where a change comes from: `__source.table`.
+SOURCE_FIELD = "__source"
+_WRAPPER = {"schema", "payload"}
+_SIDES = {"c": ("after",), "r": ("after",), "u": ("before", "after"), "d": ("before",), "m": ()}
+_NO_ROW = {
+    "before": "the change does not hold the row as it was, so the edges to remove are unknown; "
+    "in PostgreSQL, give the table REPLICA IDENTITY FULL",
+    "after": "the change does not hold the new row as an object",
+}
+_encode = msgspec.json.Encoder(enc_hook=repr).encode
+
+
+@dataclass(frozen=True)
+class Changes:
+    """An entry for each record. One that is no change event counts as an insert."""
+
+    rows: list[Any]  # after the change or, for a delete, before it
+    before: list[Any]
+    adds: NDArray[np.bool_]
+    removes: NDArray[np.bool_]
+    milliseconds: NDArray[np.int64]  # when the database changed; negative if unknown
+    envelopes: dict[int, Any]
+    reasons: dict[int, str]
+
+    def identity(self, row: int, event_id: str) -> str:
+        """A row's key recurs in each of its changes, so only the very same change is a repeat."""
+        if (envelope := self.envelopes.get(row)) is None:
+            return event_id
+        change = [envelope["op"], self.milliseconds[row].item(), envelope.get("before")]
+        try:
+            text = _encode([*change, envelope.get("after")])
+        except (TypeError, ValueError, RecursionError):  # Python's own values, such as odd keys.
+            text = _encode(change[:2])
+        return f"{event_id}/{xxhash.xxh3_64_hexdigest(text)}"
+
+
+def may_hold_changes(keys: Set[Any]) -> bool:
+    return keys >= _WRAPPER or _has_envelope_keys(keys)
+
+
+def unwrap(records: Sequence[Any]) -> Changes:
+    """Also takes off the `schema` and `payload` that Kafka Connect's JSON converter adds."""
+    count = len(records)
+    adds, removes = np.ones(count, np.bool_), np.zeros(count, np.bool_)
+    changes = Changes(list(records), [{}] * count, adds, removes, np.full(count, -1), {}, {})
+    for row, record in enumerate(records):
+        if record.keys() == _WRAPPER and isinstance(record["payload"], Mapping | None):
+            adds[row] = record["payload"] is not None
+            record = changes.rows[row] = record["payload"] or {}
+        if _has_envelope_keys(record.keys()) and isinstance(record["source"], Mapping):
+            _open(record, changes, row)
+    return changes
+
+
+def net_edges(before: EventBatch, after: EventBatch) -> EventBatch:
+    """Removals of the edges that only `before` has, then those that only `after` has.
+
+    An edge's `place` tells its record.
+    """
+    old, new = _identities(before), _identities(after)
+    shared = Counter(old) & Counter(new)
+    gone = before[_beyond(old, shared.copy())]
+    gone = gone[np.flatnonzero(~gone.is_removal)]
+    removals = replace(gone, is_removal=np.ones(len(gone), np.bool_))
+    return EventBatch.joined([removals, after[_beyond(new, shared)]])
+
+
+def _has_envelope_keys(keys: Set[Any]) -> bool:
+    return "op" in keys and "source" in keys and ("before" in keys or "after" in keys)
+
+
+def _open(envelope: Mapping[str, Any], changes: Changes, row: int) -> None:
+    op, source = envelope["op"], envelope["source"]
+    changes.rows[row], changes.adds[row] = {}, False
+    sides = _SIDES.get(op) if isinstance(op, str) else None
+    if sides is None:
+        changes.reasons[row] = "the change is no insert, update or delete, so its edges are unknown"
+        return
+    for side in sides:
+        if not isinstance(envelope.get(side), Mapping):
+            changes.reasons[row] = _NO_ROW[side]
+            return
+        changes.rows[row] = {**envelope[side], SOURCE_FIELD: source}
+        if side == "before":
+            changes.before[row] = changes.rows[row]
+    changes.adds[row], changes.removes[row] = "after" in sides, "before" in sides
+    changes.envelopes[row] = envelope
+    for moment in envelope.get("ts_ms"), source.get("ts_ms"):  # The database's own wins.
+        if isinstance(moment, Integral) and 0 < int(moment) < MAX_TICKS:
+            changes.milliseconds[row] = moment
+
+
+def _identities(edges: EventBatch) -> list[tuple[Any, ...]]:
+    columns = edges.src_type, edges.src, edges.relation, edges.dst_type, edges.dst
+    return list(zip(*(c.tolist() for c in (edges.place, edges.is_removal, *columns)), strict=True))
+
+
+def _beyond(edges: list[tuple[Any, ...]], shared: Counter[Any]) -> NDArray[np.int64]:
+    """The indices of `edges` that are left when the `shared` ones are used up."""
+    left = []
+    for index, edge in enumerate(edges):
+        if shared[edge]:
+            shared[edge] -= 1
+        else:
+            left.append(index)
+    return np.array(left, np.int64)

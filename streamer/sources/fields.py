@@ -1,0 +1,89 @@
+"""A field of many rows, read with its fallbacks, and what is wrong with it in words."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamer.edge_rules import FieldPath
+from streamer.sources.cells import Cells, Flaws, cell, filled
+from streamer.sources.rulebook import Rulebook
+from streamer.sources.scopes import Scope
+from streamer.sources.showing import shown
+from streamer.sources.values import (
+    Names,
+    read_names,
+    read_weights,
+    read_written_weights,
+    without_floats,
+)
+
+_MAX_SHOWN_VALUE = 60
+
+Values = TypeVar("Values")
+Paths = tuple[FieldPath, ...]
+
+
+class Fields:
+    """Each field of a scope is converted once, however many rules name it.
+
+    The flaws that it gives are whole reasons, with the field's name and value.
+    """
+
+    def __init__(self, scope: Scope, book: Rulebook, separator: str) -> None:
+        self.scope, self._book, self._separator = scope, book, separator
+        self._names: dict[tuple[Paths, bool], Names | None] = {}
+
+    def of(self, scope: Scope) -> "Fields":
+        return Fields(scope, self._book, self._separator)
+
+    def read(
+        self, paths: Paths, convert: Callable[[Cells], tuple[Values, Flaws]]
+    ) -> tuple[Values, Flaws] | None:
+        """None if no row has the field."""
+        if (cells := self.cells(paths)) is None:
+            return None
+        values, flaws = convert(cells)
+        return values, reasons(paths, cells, flaws)
+
+    def names(self, paths: Paths, *, are_ids: bool) -> Names | None:
+        if (paths, are_ids) not in self._names:
+            self._names[paths, are_ids] = self._read_names(paths, are_ids)
+        return self._names[paths, are_ids]
+
+    def weights(self, cells: Cells) -> tuple[NDArray[np.float32], Flaws]:
+        if not self._separator:
+            return read_weights(cells)
+        return read_written_weights(cells, self._book.input.decimal_mark, self._separator)
+
+    def cells(self, paths: Paths) -> "Cells | None":
+        """For each row, the first of `paths` that is neither blank nor a placeholder."""
+        cells = None
+        for path in paths:
+            if cells is None:
+                cells = self.scope.cells(path)
+            elif (gaps := read_names(cells, self._book.input.placeholders).is_blank) is None:
+                break
+            elif (fallback := self.scope.cells(path)) is not None:
+                cells = filled(cells, gaps, fallback)
+        return cells
+
+    def _read_names(self, paths: Paths, are_ids: bool) -> Names | None:
+        if (cells := self.cells(paths)) is None:
+            return None
+        names = read_names(cells, self._book.input.placeholders if are_ids else ())
+        if are_ids and self._separator:
+            names = without_floats(names, self._book.input.float_ids)
+        return names._replace(flaws=reasons(paths, cells, names.flaws)) if names.flaws else names
+
+
+def label(paths: Sequence[FieldPath]) -> str:
+    return " or ".join(path.text for path in paths)
+
+
+def reasons(paths: Paths, cells: Cells, flaws: Flaws) -> Flaws:
+    return {
+        row: f'{label(paths)} "{shown(cell(cells, row), _MAX_SHOWN_VALUE)}" {flaw}'
+        for row, flaw in flaws.items()
+    }

@@ -1,0 +1,124 @@
+"""Applies the mapping's rules to columns of records. With no mapping, there is one rule."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from streamer.edge_rules import MAX_WEIGHT, Keys
+from streamer.events import EventBatch
+from streamer.sources.cells import TEXT, Flaws, as_text
+from streamer.sources.fields import Fields
+from streamer.sources.rulebook import Conditions, Rule, Rulebook
+from streamer.sources.scopes import MAX_COPIED_BYTES, MAX_EDGES, Scope
+from streamer.sources.values import LEAST_WEIGHT, is_among, read_removals, repeated
+
+NAMES = ("src_type", "src", "relation", "dst_type", "dst")
+TOO_MANY_EDGES = (
+    f"the record gives more than {MAX_EDGES:,} edges, "
+    f"or repeats one value in them for more than {MAX_COPIED_BYTES:,} bytes"
+)
+
+
+class Mapped(NamedTuple):
+    # Rule by rule. Each has its record's row as its place, and as yet no time or event id.
+    edges: EventBatch
+    reasons: Flaws  # by record; such a record's edges are not valid
+    skipped: NDArray[np.int64]  # for each record, the edges that lack an id
+    edges_by_rule: list[int]
+
+
+def map_edges(root: Fields, records: NDArray[np.bool_], book: Rulebook) -> Mapped:
+    """The edges of the chosen `records`."""
+    by_arrays: dict[tuple[Keys, ...], Fields] = {(): root}
+    parts: list[EventBatch] = []
+    reasons: Flaws = {}
+    skipped = np.zeros(len(records), np.int64)
+    for rule in book.rules:
+        if rule.arrays not in by_arrays:
+            by_arrays[rule.arrays] = root.of(root.scope.within(rule.arrays))
+        fields = by_arrays[rule.arrays]
+        scope = fields.scope
+        chosen = records[scope.record]
+        if rule.where:
+            chosen &= _matches(scope, rule.where)
+        if rule.unless:
+            chosen &= ~_matches(scope, rule.unless)
+        edges, is_blank, flaws = _edges(fields, rule, book)
+        if is_blank is not None:
+            skipped += np.bincount(scope.record[chosen & is_blank], minlength=len(records))
+            chosen &= ~is_blank
+        for row, reason in flaws.items():
+            if chosen[row]:
+                reasons.setdefault(int(scope.record[row]), reason)
+        if len(scope.crowded):
+            applies = records & _matches(root.scope, [c for c in rule.where if not c[0].arrays])
+            crowded = scope.crowded[applies[scope.crowded]]
+            reasons |= dict.fromkeys(crowded.tolist(), TOO_MANY_EDGES)
+        parts.append(edges if chosen.all() else edges[np.flatnonzero(chosen)])
+    edges = parts[0] if len(parts) == 1 else EventBatch.joined(parts)
+    if len(edges) > MAX_EDGES:
+        crowded = np.flatnonzero(np.bincount(edges.place) > MAX_EDGES)
+        reasons |= dict.fromkeys(crowded.tolist(), TOO_MANY_EDGES)
+    return Mapped(_weighted(edges, book.weights), reasons, skipped, list(map(len, parts)))
+
+
+def _matches(scope: Scope, conditions: Conditions) -> NDArray[np.bool_]:
+    matches = np.ones(len(scope), np.bool_)
+    for path, wanted in conditions:
+        cells = scope.cells(path)
+        matches &= cells is not None and is_among(as_text(cells)[0], tuple(wanted))
+    return matches
+
+
+def _edges(
+    fields: Fields, rule: Rule, book: Rulebook
+) -> tuple[EventBatch, NDArray[np.bool_] | None, Flaws]:
+    """An edge for every row, which of them lack a part, and the first flaw of each."""
+    count, declared = len(fields.scope), rule.declared
+    texts: dict[str, pa.Array] = {}
+    blanks: list[NDArray[np.bool_]] = []
+    flaws: Flaws = {}
+    for name in NAMES:
+        if name not in rule.fields:
+            texts[name] = repeated(getattr(declared, name), count)
+            continue
+        default = book.defaults.get(name)
+        names = fields.names(rule.fields[name], are_ids=name in ("src", "dst"))
+        texts[name] = repeated(default, count) if names is None else names.text
+        is_blank = np.ones(count, np.bool_) if names is None else names.is_blank
+        if is_blank is not None and default is None:
+            blanks.append(is_blank)
+        elif is_blank is not None and names is not None:
+            texts[name] = pc.if_else(is_blank, pa.scalar(default, TEXT), names.text)
+        flaws = (names.flaws if names else {}) | flaws
+    constant = declared.weight if isinstance(declared.weight, float) else 1
+    weight, weight_flaws = fields.read(rule.fields.get("weight", ()), fields.weights) or (
+        np.full(count, max(constant, LEAST_WEIGHT), np.float32),
+        {},
+    )
+    is_removal, op_flaws = fields.read(rule.fields.get("op", ()), read_removals) or (
+        np.full(count, declared.op == "remove"),
+        {},
+    )
+    edges = EventBatch(
+        time=np.zeros(count, np.int64),
+        weight=weight,
+        place=fields.scope.record,
+        is_removal=is_removal,
+        starts_record=np.ones(count, np.bool_),
+        event_id=repeated(None, count),
+        **texts,
+    )
+    return edges, np.any(blanks, axis=0) if blanks else None, weight_flaws | flaws | op_flaws
+
+
+def _weighted(edges: EventBatch, weights: dict[str, float]) -> EventBatch:
+    if not weights:
+        return edges
+    index = pc.index_in(edges.relation, pa.array(list(weights), TEXT)).fill_null(len(weights))
+    products = edges.weight * np.array([*weights.values(), 1.0])[index.to_numpy()]
+    return replace(edges, weight=products.clip(LEAST_WEIGHT, MAX_WEIGHT).astype(np.float32))

@@ -1,0 +1,78 @@
+"""The settings that say how records become events, in the form in which readers use them."""
+
+from typing import NamedTuple
+
+import msgspec
+import xxhash
+
+from streamer.config import Settings
+from streamer.edge_rules import (
+    DEFAULT_RELATION,
+    DEFAULT_TYPE,
+    EdgeRule,
+    FieldOf,
+    FieldPath,
+    Keys,
+    conditions,
+    parse_paths,
+)
+
+_OWN_COLUMNS = EdgeRule(
+    src="src",
+    dst="dst",
+    **{name: FieldOf(name) for name in ("src_type", "relation", "dst_type", "weight", "op")},  # type: ignore[arg-type]
+)
+Conditions = list[tuple[FieldPath, list[str]]]
+
+
+class Rule(NamedTuple):
+    declared: EdgeRule
+    fields: dict[str, tuple[FieldPath, ...]]
+    arrays: tuple[Keys, ...]
+    where: Conditions
+    unless: Conditions
+
+
+class Rulebook:
+    def __init__(self, settings: Settings) -> None:
+        mapping = settings.mapping
+        self.input, self.time_format = settings.input, settings.time.format
+        self.is_mapped = bool(mapping.edges)
+        self.rules = [
+            Rule(
+                rule,
+                rule.fields(),
+                rule.arrays(),
+                list(conditions(rule.where)),
+                list(conditions(rule.unless)),
+            )
+            for rule in mapping.edges or [_OWN_COLUMNS]
+        ]
+        # What a blank stands for. In a mapping it is a missing field, which skips its edge.
+        self.defaults = (
+            {}
+            if self.is_mapped
+            else {"src_type": DEFAULT_TYPE, "relation": DEFAULT_RELATION, "dst_type": DEFAULT_TYPE}
+        )
+        self.is_time_declared = bool(mapping.timestamp)
+        self.timestamp = parse_paths(mapping.timestamp or "timestamp")
+        # In someone's own records, `event_id` may well be a concert's.
+        self.event_id = parse_paths(mapping.event_id or (() if self.is_mapped else "event_id"))
+        self.weights = {
+            name: each.weight for name, each in settings.relations.items() if each.weight != 1
+        }
+        paths = [path for rule in self.rules for path in rule.declared.paths()]
+        paths = [*self.timestamp, *paths, *self.event_id]
+        self.columns = tuple(dict.fromkeys(name for path in paths for name in columns_of(path)))
+        # Of all that decides which records give events, and at which times.
+        decisive = msgspec.json.encode([mapping, self.input, self.time_format], order="sorted")
+        self.digest = xxhash.xxh3_64_hexdigest(decisive)
+
+
+def columns_of(path: FieldPath) -> tuple[str, str]:
+    """Where `user.id` may start: in `user`, or in a flattened column of its whole name."""
+    keys = path.arrays[0] if path.arrays else path.keys
+    return keys[0], ".".join(keys)
+
+
+DEFAULT_RULES = Rulebook(Settings())

@@ -1,0 +1,143 @@
+"""What makes a valid id, name, weight or op, the same for every source."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from streamer.edge_rules import MAX_TEXT_BYTES, MAX_WEIGHT
+from streamer.sources.cells import (
+    TEXT,
+    Cells,
+    Flaws,
+    as_floats,
+    as_text,
+    flawed,
+    is_number,
+    mask,
+    offsets_and_bytes,
+    typed,
+)
+
+LEAST_WEIGHT = float(np.finfo(np.float32).tiny)
+# As pandas and spreadsheets write integers that they have held as floats.
+_WRITTEN_FLOAT = r"^-?(?:0|[1-9]\d*)\.0+$|^-?\d(?:\.\d+)?[eE]\+\d+$"
+_EXACT_FLOAT = r"^(-?(?:0|[1-9]\d{0,14}))\.0+$"
+
+_GROUPED = r"^[1-9]\d?\d?(?:[{0}]\d\d\d)+(?:[{1}]\d*)?$"
+_GROUPED_OR_COMMA = _GROUPED.format(".", ",") + "|,"
+
+
+class Names(NamedTuple):
+    text: pa.Array
+    is_blank: NDArray[np.bool_] | None  # None if no row is. A flawed row is not blank.
+    flaws: Flaws
+
+
+def repeated(value: str | None, count: int) -> pa.Array:
+    return _text_array((value,)) if count == 1 else pa.repeat(pa.scalar(value, TEXT), count)
+
+
+def read_names(cells: Cells, placeholders: tuple[str, ...] = ()) -> Names:
+    """Placeholders count as blank."""
+    if isinstance(cells, list) and len(cells) == 1 and type(cells[0]) in (str, int):
+        return _read_one_name(cells[0], placeholders)
+    return _read_name_column(cells, placeholders)
+
+
+def without_floats(ids: Names, treatment: str) -> Names:
+    """Applies `input.float_ids`. Kept as it is, `42.0` would be another node than `42`."""
+    offsets, data = offsets_and_bytes(ids.text)
+    data = data[offsets[0] : offsets[-1]]
+    if treatment == "text" or not ((data == ord(".")) | (data == ord("+"))).any():
+        return ids
+    text = ids.text
+    flaw = "looks like an integer saved as a float; set input.float_ids to integer or to text"
+    if treatment == "integer":
+        text = pc.replace_substring_regex(text, _EXACT_FLOAT, r"\1")
+        flaw = "is a float that may have lost digits; save the column as integers or as text"
+    floats = mask(pc.match_substring_regex(text, _WRITTEN_FLOAT))
+    return Names(text, ids.is_blank, flawed(floats, flaw) | ids.flaws)
+
+
+def read_weights(cells: Cells) -> tuple[NDArray[np.float32], Flaws]:
+    cells = typed(cells)
+    flaws: Flaws = {}
+    if not isinstance(cells, list) and is_number(cells.type):
+        numbers = cells.cast(pa.float64(), safe=False)
+        values = (numbers.fill_null(1.0) if numbers.null_count else numbers).to_numpy()
+    else:
+        text, flaws = as_text(cells)
+        text = pc.utf8_trim_whitespace(text)
+        values = np.where(mask(pc.not_equal(text, "")), as_floats(text), 1.0)
+    valid = (values >= LEAST_WEIGHT) & (values <= MAX_WEIGHT)
+    flaw = f"is not a number above 0 and at most {MAX_WEIGHT:,.0f}"
+    return np.where(valid, values, 1).astype(np.float32), flawed(~valid, flaw) | flaws
+
+
+def read_written_weights(
+    cells: Cells, decimal_mark: str, separator: str
+) -> tuple[NDArray[np.float32], Flaws]:
+    """For CSV. Semicolons separate fields where `1.200` may well be twelve hundred."""
+    text, flaws = as_text(cells)
+    doubtful = {",": r"\.", ".": ",", "auto": _GROUPED_OR_COMMA if separator == ";" else ","}
+    if decimal_mark != "auto":
+        grouping = "," if decimal_mark == "." else "."
+        is_grouped = pc.match_substring_regex(text, _GROUPED.format(grouping, decimal_mark))
+        text = pc.if_else(is_grouped, pc.replace_substring(text, grouping, ""), text)
+    unclear = mask(pc.match_substring_regex(text, doubtful[decimal_mark]))
+    weights, others = read_weights(pc.replace_substring(text, ",", "."))
+    flaw = "has a point or comma that may or may not group thousands; check input.decimal_mark"
+    return weights, others | flawed(unclear, flaw) | flaws
+
+
+def read_removals(cells: Cells) -> tuple[NDArray[np.bool_], Flaws]:
+    text, flaws = as_text(cells)
+    ops = pc.ascii_lower(pc.utf8_trim_whitespace(text))
+    is_removal = mask(pc.equal(ops, "remove"))
+    others = mask(pc.and_(pc.not_equal(ops, ""), pc.not_equal(ops, "add"))) & ~is_removal
+    erasing = "is not supported: a stream can remove edges, but cannot erase a node"
+    unknown = flawed(others, "is neither add nor remove")
+    return is_removal, unknown | flawed(mask(pc.equal(ops, "erase")), erasing) | flaws
+
+
+def is_among(text: pa.Array, wanted: tuple[str, ...]) -> NDArray[np.bool_]:
+    return mask(pc.is_in(text, _text_array(wanted)))
+
+
+@lru_cache(maxsize=1024)
+def _text_array(values: tuple[str | None, ...]) -> pa.Array:
+    return pa.array(values, TEXT)
+
+
+@lru_cache(maxsize=1024)
+def _read_one_name(value: str | int, placeholders: tuple[str, ...]) -> Names:
+    """Event by event, Arrow's cost per call is all the cost, and types and relations repeat."""
+    names = _read_name_column([value], ())
+    return (
+        names._replace(is_blank=np.ones(1, np.bool_))
+        if names.text[0].as_py() in placeholders
+        else names
+    )
+
+
+def _read_name_column(cells: Cells, placeholders: tuple[str, ...]) -> Names:
+    text, flaws = as_text(cells, whole=True)
+    offsets, data = offsets_and_bytes(text)
+    start, end = offsets[0], offsets[-1]
+    lengths = offsets[1:] - offsets[:-1]
+    if np.count_nonzero(data[start:end]) < end - start:
+        flaws |= flawed(mask(pc.match_substring(text, "\0")), "holds a NUL character")
+    if end - start > MAX_TEXT_BYTES:
+        flaws |= flawed(lengths > MAX_TEXT_BYTES, f"is longer than {MAX_TEXT_BYTES} bytes")
+    void = pc.utf8_is_space(text)
+    if placeholders:
+        void = pc.or_(void, pc.is_in(text, _text_array(placeholders)))
+    if not (text.null_count or void.true_count or np.count_nonzero(lengths) < len(text)):
+        return Names(text, None, flaws)
+    is_blank = mask(pc.or_kleene(void, text.is_null())) | (lengths == 0)
+    is_blank[list(flaws)] = False
+    return Names(text, is_blank, flaws)

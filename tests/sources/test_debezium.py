@@ -1,0 +1,65 @@
+import pyarrow as pa
+import pytest
+
+from streamer.sources.tables import deliver_table
+from streamer.sources.times import TimeBase
+from tests.sources.reading import edges_of, rulebook
+
+RULES = [
+    {"src": "id", "relation": "in", "dst": "category", "where": {"__source.table": "products"}},
+    {"src": "id", "relation": "tag", "dst": "tags[]"},
+]
+BOOK = rulebook(mapping={"timestamp": "created", "event_id": "id", "edges": RULES})
+OLD = {"id": "p", "created": 1000, "category": "tea", "tags": ["a", "b"]}
+NEW = OLD | {"category": "pots", "tags": ["b", "c"]}
+
+
+def change(op, before, after, second=2000):
+    source = {"table": "products", "ts_ms": second * 1000}
+    return {"op": op, "before": before, "after": after, "source": source, "ts_ms": 9_000_000}
+
+
+def deliver(rows):
+    return deliver_table(rows, TimeBase("s"), BOOK)
+
+
+@pytest.mark.parametrize(
+    "wrap", [list, pa.Table.from_pylist, lambda rows: [{"schema": {}, "payload": r} for r in rows]]
+)
+def test_changes_add_and_remove_only_the_edges_that_differ(wrap):
+    rows = [change("c", None, OLD), change("u", OLD, NEW, 3000), change("d", NEW, None, 4000)]
+    events = deliver(wrap(rows)).events
+    assert edges_of(events) == [
+        *("p in tea", "p tag a", "p tag b"),
+        *("-p in tea", "-p tag a", "p in pots", "p tag c"),
+        *("-p in pots", "-p tag b", "-p tag c"),
+    ]
+    assert (events.time // 10**6).tolist() == [1000] * 3 + [3000] * 4 + [4000] * 3
+
+
+def test_a_row_with_no_time_gets_the_databases_and_needs_no_mapping():
+    rows = [change("r", None, {"src": 1, "dst": 2}), change("d", {"src": 1, "dst": 2}, None)]
+    delivery = deliver_table([*rows, change("m", None, None)], TimeBase())
+    assert edges_of(delivery.events) == ["1 link 2", "-1 link 2"]
+    assert (delivery.events.time.tolist(), delivery.filtered) == ([2000 * 10**6] * 2, 1)
+
+
+def test_an_update_of_other_columns_is_filtered():
+    delivery = deliver([change("u", OLD, OLD | {"price": 5}), {"schema": None, "payload": None}])
+    assert (len(delivery.events), delivery.filtered) == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("record", "cause"),
+    [(change("u", None, NEW), "REPLICA IDENTITY FULL"), (change("t", None, None), "no insert")],
+)
+def test_a_change_whose_edges_are_unknown_is_rejected(record, cause):
+    [reject] = deliver([record, change("c", None, OLD)]).rejects
+    assert cause in reject.reason
+
+
+def test_only_the_very_same_change_has_the_same_event_id():
+    rows = [change("c", None, OLD), change("d", OLD, None), change("c", None, OLD, 3000)]
+    events = deliver([*rows, rows[0] | {"ts_ms": 1}]).events
+    ids = events.event_id.filter(events.starts_record).to_pylist()
+    assert (len(set(ids)), ids[3]) == (3, ids[0])
