@@ -21,7 +21,7 @@ def produce(file: Path, topic: str, rate: float | None, config: dict[str, Any]) 
     from streamer.sources.kafka.produce import produce as send
 
     with progress_bar(f"Sending {file.name}") as show:
-        sent, rejected = send(file, parse_topics([topic]), resolve(config).kafka, rate, show)
+        sent, rejected = send(file, parse_topics([topic]), resolve(config), rate, show)
     click.echo(f"Sent {sent:,} events.")
     if rejected:
         click.echo(f"Left out {rejected:,} malformed records.")

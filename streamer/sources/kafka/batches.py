@@ -37,6 +37,8 @@ class ValuesBatch(DefaultRecordBatch):  # type: ignore[misc]
         super().__iter__()  # Decompresses.
         data, start = bytes(self._buffer), self._pos
         base_offset, base_time = self.base_offset, self.first_timestamp
+        is_brokers_time = self.timestamp_type == self.LOG_APPEND_TIME
+        brokers_time = self.max_timestamp
         for _ in range(self.records_count):
             size, start = decode_varint(data, start)
             time_delta, at = decode_varint(data, start + 1)  # After a byte of attributes.
@@ -45,7 +47,8 @@ class ValuesBatch(DefaultRecordBatch):  # type: ignore[misc]
             value_size, at = decode_varint(data, at + key_size if key_size > 0 else at)
             value = data[at : at + value_size] if value_size >= 0 else None
             start += size
-            yield _Value(size, base_offset + offset_delta, base_time + time_delta, value)
+            time = brokers_time if is_brokers_time else base_time + time_delta
+            yield _Value(size, base_offset + offset_delta, time, value)
 
     def __next__(self) -> Any:
         """The consumer calls this only for a marker, and is ready for None."""

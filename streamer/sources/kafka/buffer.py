@@ -9,8 +9,8 @@ import numpy as np
 from kafka.errors import KafkaTimeoutError
 
 from streamer.sources.kafka.connection import POLL_SECONDS, STALL_SECONDS, Connection
-from streamer.sources.kafka.merge import LOOKAHEAD, next_messages
-from streamer.sources.kafka.messages import Decoder, Messages, no_messages, sizes
+from streamer.sources.kafka.merge import next_messages
+from streamer.sources.kafka.messages import LOOKAHEAD, Decoder, Messages, no_messages, sizes
 from streamer.sources.kafka.positions import Partition, Position, named
 
 MAX_DELIVERY_RECORDS = 16384
@@ -128,12 +128,11 @@ class Buffer:
 
 
 def _after(old: Position, offset: int, applied: Any) -> Position:
-    events, records = int(applied["events"].sum()), int(applied["records"].sum())
     return Position(
         old.topic_id,
         offset,
         last_offset=int(applied["offset"][-1]) if len(applied) else old.last_offset,
         fingerprint=int(applied["fingerprint"][-1]) if len(applied) else old.fingerprint,
-        events=old.events + events,
-        rejected=old.rejected + records - events,
+        learned=old.learned + int(applied["learned"].sum()),
+        rejected=old.rejected + int(applied["rejected"].sum()),
     )

@@ -40,13 +40,13 @@ class Child(logging.Handler):
         if not isinstance(start, Start):
             return
         try:
-            cluster = Cluster(start.topics, start.settings)
+            cluster = Cluster(start.topics, start.settings.kafka)
+            reader = Reader(cluster, start, self._outbox, self._tell)
         except StreamerError as error:
             self._data.send(error)
             return
-        if start.settings.group:
-            self._mirror = Mirror(cluster, start.settings.group)
-        reader = Reader(cluster, start, self._outbox, self._tell)
+        if group := start.settings.kafka.group:
+            self._mirror = Mirror(cluster, group)
         for job in (self._obey, self._send_data):
             threading.Thread(target=_exit_after, args=[job], daemon=True).start()
         ending: object = FINISHED

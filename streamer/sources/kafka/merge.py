@@ -14,11 +14,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from streamer.sources.kafka.messages import NO_TIME
+from streamer.sources.kafka.messages import LOOKAHEAD
+from streamer.sources.rules import NO_TIME
 
-# A key is the earliest time in a message and this many after it, so that a date far in the
-# future does not hold its partition back.
-LOOKAHEAD = 16
 _AT_ONCE = -NO_TIME
 
 
@@ -28,7 +26,7 @@ def next_messages(
     """The indices of those `rows` that come next, whatever the `unfinished` lanes bring later.
 
     Each lane's rows are in order of offset. The first message is given even if it alone has more
-    than `max_records`.
+    than `max_records` records or events.
     """
     by_lane = np.argsort(rows["lane"], kind="stable")
     lanes, starts = np.unique(rows["lane"][by_lane], return_index=True)
@@ -46,11 +44,12 @@ def next_messages(
         ranks[start:end] = np.maximum.accumulate(keys)
     order = np.argsort(ranks, kind="stable")
     safe = by_lane[order[: is_open[order].argmax()] if unfinished else order]
-    running = np.maximum(rows["records"][safe], 1).cumsum()
+    running = np.maximum(rows["records"], rows["events"])[safe].clip(min=1).cumsum()
     return safe[: max(1, np.searchsorted(running, max_records, side="right"))]
 
 
 def _keys(times: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The earliest time in each message and the LOOKAHEAD after it."""
     padded = np.concatenate([times, np.full(LOOKAHEAD, NO_TIME)])
     earliest = sliding_window_view(padded, len(times)).min(axis=0)
     return np.where(earliest == NO_TIME, _AT_ONCE, earliest)

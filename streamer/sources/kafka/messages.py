@@ -1,22 +1,26 @@
-"""Kafka messages, decoded: each holds one event, an array of them, or nothing."""
+"""Kafka messages, decoded: each holds one record, an array of them, or nothing."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from streamer.events import MAX_TICKS, EventBatch, Reject
-from streamer.sources.json_format import from_json
+from streamer.config import Settings
+from streamer.errors import InputError
+from streamer.events import EventBatch, Origin
+from streamer.sources.kafka.payloads import PayloadReader, Payloads
 from streamer.sources.kafka.positions import Partition, named
-from streamer.sources.lines import MAX_RECORD_BYTES
-from streamer.sources.rules import no_events, to_events
+from streamer.sources.records import from_dicts
+from streamer.sources.rulebook import Rulebook
+from streamer.sources.rules import NO_TIME, Outcome, no_events, to_events
 from streamer.sources.times import TimeBase
 
-NO_TIME = MAX_TICKS
+# A partition's place in the merge is judged by a message and this many after it, so that a date
+# far in the future does not hold the partition back.
+LOOKAHEAD = 16
 # What a message takes in memory beside its value, roughly.
 _OVERHEAD_BYTES = 64
 ROW = np.dtype(
@@ -25,12 +29,22 @@ ROW = np.dtype(
         ("offset", np.int64),
         ("fingerprint", np.int64),
         ("bytes", np.int64),
-        ("time", np.int64),  # of its earliest event, or NO_TIME
+        ("time", np.int64),  # of its earliest record, or NO_TIME
         ("events", np.int64),
-        ("records", np.int64),  # events and rejects
+        ("records", np.int64),
+        ("learned", np.int64),  # records
+        ("rejected", np.int64),
+        ("skipped", np.int64),  # edges
     ]
 )
-_split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+class ForeignTopicError(InputError):
+    """No message so far is in a format that can be read."""
+
+    def __init__(self, text: str, messages: int = 0) -> None:
+        super().__init__(text)
+        self.messages = messages
 
 
 @dataclass(frozen=True)
@@ -43,11 +57,10 @@ class Messages:
         return len(self.rows)
 
     def __getitem__(self, chosen: NDArray[np.int64]) -> "Messages":
-        events, records = self.rows["events"], self.rows["records"]
         return Messages(
             self.rows.take(chosen),
-            self.events[_members(events, chosen)],
-            self.rejects[_members(records - events, chosen)],
+            self.events[_members(self.rows["events"], chosen)],
+            self.rejects[_members(self.rows["rejected"], chosen)],
         )
 
     def __add__(self, later: Self) -> "Messages":
@@ -73,59 +86,88 @@ def sizes(fetched: Sequence[Any]) -> list[int]:
     return [each.serialized_value_size + _OVERHEAD_BYTES for each in fetched]
 
 
+def origins(partitions: Sequence[Partition], lanes: NDArray[np.int64]) -> Origin:
+    return np.array([f"{named(partition)} offset" for partition in partitions], object)[lanes]
+
+
 class Decoder:
     """Makes Messages of ConsumerRecords. The first events that it reads settle `times`."""
 
-    def __init__(self, times: TimeBase) -> None:
+    def __init__(self, times: TimeBase, settings: Settings, *, is_first_run: bool = False) -> None:
         self.times = times
+        self._book, self._payloads = Rulebook(settings), PayloadReader(settings)
+        self._is_format_in_doubt = is_first_run
 
     def decode(
         self, by_lane: Mapping[int, Sequence[Any]], partitions: Sequence[Partition]
     ) -> Messages:
+        """If this raises an InputError, it may be called again with the same messages."""
+        if not self.times.is_settled:
+            self._settle_on_heads(by_lane, partitions)
+        outcome, payloads = self.interpret(by_lane, partitions)
+        if self._is_format_in_doubt and payloads.rows:
+            _require_a_known_format(outcome, payloads)
+            self._is_format_in_doubt = False
         fetched = [each for run in by_lane.values() for each in run]
         rows = np.empty(len(fetched), ROW)
-        rows["lane"] = np.repeat(list(by_lane), [len(run) for run in by_lane.values()])
+        rows["lane"] = _lanes(by_lane)
         rows["offset"] = [each.offset for each in fetched]
         rows["fingerprint"] = fingerprints(fetched)
         rows["bytes"] = sizes(fetched)
-        texts, rows["records"] = _record_texts([each.value for each in fetched])
+        rows["records"] = payloads.counts
         message_of = np.repeat(np.arange(len(rows)), rows["records"])
-
-        draft = self.times.draft()
-        events, rejects = to_events(from_json("", np.arange(len(texts)), texts), draft)
-        if len(events):
-            self.times = TimeBase(stored=draft.to_json())
-
-        owners = message_of[events.place]
-        rows["events"] = np.bincount(owners, minlength=len(rows))
+        counted = {
+            "events": outcome.rows,
+            "learned": outcome.rows[outcome.events.starts_record],
+            "rejected": np.fromiter(outcome.rejects, np.int64),
+        }
+        for name, records in counted.items():
+            rows[name] = np.bincount(message_of[records], minlength=len(rows))
+        rows["skipped"] = np.bincount(message_of, outcome.skipped, len(rows))
+        # Filtered records count too, or a filter would leave one wrong date alone in the lookahead.
         rows["time"] = NO_TIME
-        np.minimum.at(rows["time"], owners, events.time)
-        rejected = rows[np.delete(message_of, events.place)]
-        placed: list[Reject] = [
-            replace(reject, place=f"{named(partitions[row['lane']])} offset {row['offset']}")
-            for reject, row in zip(rejects, rejected, strict=True)
-        ]
-        events = replace(events, place=rows["offset"][owners])
-        return Messages(rows, events, np.array(placed, object))
+        np.minimum.at(rows["time"], message_of, outcome.time)
+        return Messages(rows, outcome.events, np.array(list(outcome.rejects.values()), object))
+
+    def interpret(
+        self, by_lane: Mapping[int, Sequence[Any]], partitions: Sequence[Partition]
+    ) -> tuple[Outcome, Payloads]:
+        fetched = [each for run in by_lane.values() for each in run]
+        payloads = self._payloads.read([each.value for each in fetched])
+        counts = np.array(payloads.counts, np.int64)
+        records = from_dicts(
+            origins(partitions, _lanes(by_lane).repeat(counts)),
+            np.array([each.offset for each in fetched], np.int64).repeat(counts),
+            payloads.rows,
+            self._book,
+            payloads.originals.__getitem__,
+            payloads.undecoded,
+        )
+        arrival = np.array([each.timestamp for each in fetched], np.int64).repeat(counts)
+        self.times = self.times.draft()
+        return to_events(replace(records, arrival=arrival), self.times, self._book), payloads
+
+    def _settle_on_heads(
+        self, by_lane: Mapping[int, Sequence[Any]], partitions: Sequence[Partition]
+    ) -> None:
+        """The merge waits for these messages, so the unit does not depend on which came first."""
+        before = self.times
+        self.interpret(
+            {lane: by_lane[lane][: LOOKAHEAD + 1] for lane in sorted(by_lane)}, partitions
+        )
+        if not self.times.is_settled:
+            self.times = before
 
 
-def _record_texts(values: list[Any]) -> tuple[list[bytes], list[int]]:
-    """The JSON text of every record, and how many each message holds."""
-    if all(value and value[0] == 0x7B for value in values):  # All start with "{".
-        return values, [1] * len(values)
-    by_message = list(map(_split, values))
-    return [text for texts in by_message for text in texts], list(map(len, by_message))
+def _lanes(by_lane: Mapping[int, Sequence[Any]]) -> NDArray[np.int64]:
+    return np.array(list(by_lane), np.int64).repeat([len(run) for run in by_lane.values()])
 
 
-def _split(value: bytes | None) -> list[bytes]:
-    if value is None:
-        return []
-    if len(value) > MAX_RECORD_BYTES or not value.lstrip().startswith(b"["):
-        return [value]
-    try:
-        return list(map(bytes, _split_array(value)))
-    except (msgspec.DecodeError, RecursionError):
-        return [value]  # To be rejected whole, with the decoder's reason.
+def _require_a_known_format(outcome: Outcome, payloads: Payloads) -> None:
+    """A missing setting must not turn a whole topic into rejects, and move the offsets past it."""
+    if payloads.foreign == len(payloads.rows):
+        first = outcome.rejects[0]
+        raise ForeignTopicError(f"{first.place}: {first.reason}", len(payloads.counts))
 
 
 def _members(counts: NDArray[np.int64], chosen: NDArray[np.int64]) -> NDArray[np.int64]:

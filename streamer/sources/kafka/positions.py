@@ -17,7 +17,7 @@ class Position(msgspec.Struct, frozen=True):
     last_offset: int | None = None
     fingerprint: int | None = None
     # Records so far, over all runs.
-    events: int = 0
+    learned: int = 0
     rejected: int = 0
 
 

@@ -14,13 +14,15 @@ from kafka import KafkaProducer
 from kafka.errors import KafkaError, KafkaTimeoutError, RetriableError
 from numpy.typing import NDArray
 
-from streamer.config import KafkaSettings
+from streamer.config import Settings
+from streamer.edge_rules import DEFAULT_RELATION, DEFAULT_TYPE
 from streamer.errors import InputError, SettingsError
-from streamer.events import DEFAULT_RELATION, DEFAULT_TYPE, EventBatch
+from streamer.events import EventBatch
 from streamer.sources.files import FileSource
 from streamer.sources.kafka.address import Topics
 from streamer.sources.kafka.clients import CONNECT_SECONDS, Cluster
 from streamer.sources.kafka.waiting import Wait
+from streamer.sources.rulebook import Rulebook
 from streamer.sources.stamps import NANOSECONDS_PER
 from streamer.sources.times import TimeBase
 
@@ -53,12 +55,14 @@ class Event(msgspec.Struct, omit_defaults=True):
     relation: str = DEFAULT_RELATION
     dst_type: str = DEFAULT_TYPE
     weight: float | None = None
+    op: str | None = None
+    event_id: str | None = None
 
 
 def produce(
     path: Path,
     topics: Topics,
-    settings: KafkaSettings,
+    settings: Settings,
     rate: float | None = None,
     report_progress: Callable[[int, int], None] | None = None,
 ) -> tuple[int, int]:
@@ -70,9 +74,11 @@ def produce(
         raise InputError(f"{topics}: events are sent to one topic; name only one")
     if rate is not None and not rate > 0:
         raise SettingsError(f"the rate is {rate}; give a number of events a second above 0")
-    cluster, times = Cluster(topics, settings), TimeBase()
-    rejected = 0
-    with FileSource(path, times, {}, chunk_rows=_CHUNK_ROWS) as source:
+    cluster, times = Cluster(topics, settings.kafka), TimeBase(settings.time.unit)
+    # A relation's weight is left to the run that learns these events.
+    book = Rulebook(msgspec.structs.replace(settings, relations={}))
+    rejected = done = 0
+    with FileSource(path, times, {}, book, chunk_rows=_CHUNK_ROWS) as source:
         sender = _Sender(cluster, rate)
         try:
             sender.connect()
@@ -82,8 +88,9 @@ def produce(
                 rejected += len(delivery.rejects)
                 for event in _events(delivery.events, times):
                     sender.send(event)
+                done += delivery.records
                 if report_progress:
-                    report_progress(sender.sent + rejected, source.unread)
+                    report_progress(done, source.unread)
             sender.confirm(leaving=0)
         except KafkaError as error:
             cluster.raise_if_refused(error)
@@ -162,16 +169,25 @@ class _Sender:
 def _events(batch: EventBatch, times: TimeBase) -> Iterator[Event]:
     names = (batch.src, batch.dst, batch.src_type, batch.relation, batch.dst_type)
     weights = [None if weight == 1 else weight for weight in batch.weight.tolist()]
-    return map(Event, _timestamps(batch.time, times), *(n.to_pylist() for n in names), weights)
+    ops = ["remove" if is_removal else None for is_removal in batch.is_removal.tolist()]
+    columns = [*(each.to_pylist() for each in names), weights, ops, _event_ids(batch)]
+    return map(Event, _timestamps(batch.time, times), *columns)
+
+
+def _event_ids(batch: EventBatch) -> list[str | None]:
+    """Each edge becomes a record, so those of one record must not pass for repeats of its first."""
+    rows = np.arange(len(batch))
+    firsts = np.maximum.accumulate(rows * batch.starts_record)
+    pairs = zip(batch.event_id.take(firsts).to_pylist(), (rows - firsts).tolist(), strict=True)
+    return [f"{event_id}#{rank}" if event_id and rank else event_id for event_id, rank in pairs]
 
 
 def _timestamps(ticks: NDArray[np.int64], times: TimeBase) -> list[Any]:
     """Ticks in the file's own terms, with the fractions that `TimeBase.column` drops."""
-    base = times.to_json()
-    if base["dates"]:
+    if times.has_dates:
         dates = np.datetime_as_string(ticks.astype("datetime64[us]"), timezone="UTC")
         return list(dates.tolist())
-    per_unit = NANOSECONDS_PER[base["unit"]] // NANOSECONDS_PER[base["tick"]]
+    per_unit = NANOSECONDS_PER[times.unit] // NANOSECONDS_PER[times.to_json()["tick"]]
     if (ticks % per_unit).any():
         return [tick / per_unit for tick in ticks.tolist()]
     return list((ticks // per_unit).tolist())

@@ -5,7 +5,6 @@ import queue
 import time
 from collections.abc import Callable
 
-import numpy as np
 from kafka.errors import RetriableError, UnknownBrokerIdError
 
 from streamer.errors import GapError, InputError, StreamerError
@@ -14,8 +13,16 @@ from streamer.sources.kafka.buffer import Buffer
 from streamer.sources.kafka.clients import Cluster
 from streamer.sources.kafka.connection import FETCH_WAIT_SECONDS, Connection, LayoutChangedError
 from streamer.sources.kafka.gaps import find_gaps, first_positions
-from streamer.sources.kafka.messages import Decoder, Messages, no_messages
+from streamer.sources.kafka.messages import (
+    LOOKAHEAD,
+    Decoder,
+    ForeignTopicError,
+    Messages,
+    no_messages,
+    origins,
+)
 from streamer.sources.kafka.positions import Partition, Position, to_stored
+from streamer.sources.kafka.registry import RegistryAwayError
 from streamer.sources.kafka.waiting import Wait
 from streamer.sources.kafka.wire import Parcel, Start, Status
 from streamer.sources.times import TimeBase
@@ -41,7 +48,10 @@ class Reader:
         self._outbox, self._report = outbox, report
         self._until_caught_up = start.until_caught_up
         self._may_accept_gap = start.accept_gap
-        self._decoder = Decoder(TimeBase(stored=start.times))
+        is_first_run = not any(position.learned for position in start.positions.values())
+        self._decoder = Decoder(
+            TimeBase(stored=start.times), start.settings, is_first_run=is_first_run
+        )
         # These count only what is in the outbox or beyond, so a new connection can start from them.
         self._positions = start.positions
         self._stops: dict[Partition, int] | None = None
@@ -50,6 +60,8 @@ class Reader:
         self._failed_attempts = 0
         self._survey_due = 0.0
         self._outage = Wait(f"Kafka at {','.join(self._topics.servers)}")
+        self._registry_outage = Wait("the schema registry")
+        self._foreign_start = Wait("a message in a format that can be read")
         self._absences = {name: Wait(f"topic {name}") for name in self._topics.names}
 
     def run(self) -> None:
@@ -100,12 +112,30 @@ class Reader:
             if not buffer.fill(spare_seconds) or time.monotonic() < delivery_due:
                 continue
             taken_at = time.monotonic()
-            messages, moved = buffer.take()
+            messages, moved = self._take(buffer)
             if moved:
                 has_more = not buffer.is_empty
                 self._deliver(connection, messages, moved, has_more=has_more)
                 self._failed_attempts = 0
                 delivery_due = 0 if has_more else taken_at + FETCH_WAIT_SECONDS
+
+    def _take(self, buffer: Buffer) -> tuple[Messages, dict[Partition, Position]]:
+        """Nothing, while what has been fetched cannot be decoded yet."""
+        try:
+            taken = buffer.take()
+        except RegistryAwayError as error:
+            self._registry_outage.go_on(str(error))
+        except ForeignTopicError as error:
+            # A few may be poison, which is rejected once a readable message shows it to be that.
+            if self._until_caught_up or error.messages > LOOKAHEAD:
+                raise
+            self._foreign_start.go_on(str(error))
+        else:
+            self._registry_outage.end()
+            self._foreign_start.end()
+            return taken
+        time.sleep(_RETRY_SECONDS)
+        return no_messages(), {}
 
     def _deliver(
         self,
@@ -116,12 +146,15 @@ class Reader:
         has_more: bool,
     ) -> None:
         connection.check_layout()
+        rows = messages.rows
+        filtered = rows["records"].clip(min=1) - rows["learned"] - rows["rejected"]
         delivery = Delivery(
-            origin=f"topic {' or '.join(self._topics.names)} offset",
+            origin=origins(connection.partitions, rows["lane"].repeat(rows["events"])),
             events=messages.events,
             rejects=messages.rejects.tolist(),
             positions=to_stored(moved),
-            filtered=int(np.count_nonzero(messages.rows["records"] == 0)),
+            filtered=int(filtered.sum()),
+            skipped_edges=int(rows["skipped"].sum()),
         )
         offsets = {(topic, number): each.offset for (topic, number), each in moved.items()}
         parcel = Parcel(delivery, self._decoder.times.to_json(), offsets, has_more)
@@ -132,9 +165,7 @@ class Reader:
             except queue.Full:
                 self._survey(connection)
         self._positions |= moved
-        rejecting = np.repeat(
-            messages.rows["lane"], messages.rows["records"] - messages.rows["events"]
-        )
+        rejecting = rows["lane"].repeat(rows["rejected"])
         for lane, reject in dict(zip(rejecting.tolist(), delivery.rejects, strict=True)).items():
             self._last_reject[connection.partitions[lane].topic] = reject
 
@@ -174,7 +205,7 @@ class Reader:
         """The topic's rejects and records, over all runs."""
         own = [position for (name, _), position in self._positions.items() if name == topic]
         rejected = sum(position.rejected for position in own)
-        return rejected, rejected + sum(position.events for position in own)
+        return rejected, rejected + sum(position.learned for position in own)
 
     def _check_rejects(self) -> None:
         # Only a run that met a reject fails, so that one poison message cannot fail every run.

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
-from streamer.config import KafkaSettings
+import numpy as np
+
+from streamer.config import Settings
 from streamer.errors import StreamerError
 from streamer.events import Delivery, EventBatch
 from streamer.sources.kafka.address import Topics
@@ -23,7 +25,7 @@ class KafkaSource:
     """Call `start`, then `receive`, from one thread. Any thread may read the attributes."""
 
     def __init__(
-        self, topics: Topics, settings: KafkaSettings, *, until_caught_up: bool, accept_gap: bool
+        self, topics: Topics, settings: Settings, *, until_caught_up: bool, accept_gap: bool
     ) -> None:
         self.is_finished = False
         self._topics, self._settings = topics, settings
@@ -113,9 +115,10 @@ def _joined(deliveries: list[Delivery]) -> Delivery:
     if len(deliveries) == 1:
         return deliveries[0]
     return Delivery(
-        origin=deliveries[0].origin,
+        origin=np.concatenate([each.origin for each in deliveries]),
         events=EventBatch.joined([each.events for each in deliveries]),
         rejects=[reject for each in deliveries for reject in each.rejects],
         positions={key: value for each in deliveries for key, value in each.positions.items()},
         filtered=sum(each.filtered for each in deliveries),
+        skipped_edges=sum(each.skipped_edges for each in deliveries),
     )

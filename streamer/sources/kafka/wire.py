@@ -7,7 +7,7 @@ mirror, then CLOSE; back come Status and LogLine, and DONE once no Status will f
 
 from typing import Any, NamedTuple
 
-from streamer.config import KafkaSettings
+from streamer.config import Settings
 from streamer.events import Delivery
 from streamer.sources.kafka.address import Topics
 from streamer.sources.kafka.positions import Partition, Position
@@ -20,7 +20,7 @@ LAST_MIRROR_SECONDS = 2.0
 
 class Start(NamedTuple):
     topics: Topics
-    settings: KafkaSettings
+    settings: Settings
     until_caught_up: bool
     accept_gap: bool
     times: dict[str, Any]

@@ -2,7 +2,7 @@ import json
 import time
 from collections import namedtuple
 
-from streamer.config import KafkaSettings
+from streamer.config import resolve
 from streamer.sources.kafka.address import parse_topics
 from streamer.sources.kafka.source import KafkaSource
 from streamer.sources.times import TimeBase
@@ -39,14 +39,14 @@ class Run:
     """A started source, and what a state would hold of its deliveries."""
 
     def __init__(
-        self, url, positions=None, *, live=False, accept_gap=False, times=None, **settings
+        self, url, positions=None, *, live=False, accept_gap=False, times=None, config=None, **kafka
     ):
         self.times = times or TimeBase()
         self.positions = dict(positions or {})
         self.deliveries = []
         self.source = KafkaSource(
             parse_topics([url]),
-            KafkaSettings(**settings),
+            resolve({"kafka": kafka} | (config or {})),
             until_caught_up=not live,
             accept_gap=accept_gap,
         )

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from streamer.sources.kafka.merge import LOOKAHEAD, next_messages
-from streamer.sources.kafka.messages import NO_TIME, ROW
+from streamer.sources.kafka.merge import next_messages
+from streamer.sources.kafka.messages import LOOKAHEAD, ROW
+from streamer.sources.rules import NO_TIME
 
 
 def rows_of(messages):

@@ -4,8 +4,9 @@ import numpy as np
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from streamer.config import Settings
 from streamer.sources.kafka.messages import Decoder
-from streamer.sources.records import COLUMNS
+from streamer.sources.rulebook import DEFAULT_RULES
 from streamer.sources.times import TimeBase
 from tests.broker import encoded
 from tests.sources.kafka.helpers import event, events, fetched
@@ -15,14 +16,15 @@ VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(s
 RECORDS = st.builds(
     lambda time, changes: event(time) | changes,
     st.integers(0, 10**9),
-    st.dictionaries(st.sampled_from([*COLUMNS, "SRC"]), SCALARS | VALUES, max_size=2),
+    st.dictionaries(st.sampled_from([*DEFAULT_RULES.columns, "SRC"]), SCALARS | VALUES, max_size=2),
 )
 JSON = (RECORDS | st.lists(RECORDS | SCALARS, max_size=4)).map(encoded)
-MESSAGES = st.none() | st.binary() | JSON | JSON.map(lambda text: text and text[:-2])
+FRAMED = (JSON | st.binary()).map(lambda body: b"\0\0\0\0\1" + (body or b""))
+MESSAGES = st.none() | st.binary() | JSON | FRAMED | JSON.map(lambda text: text and text[:-2])
 
 
 def decode(values):
-    return Decoder(TimeBase("s")).decode({0: fetched(values)}, [("t", 0)])
+    return Decoder(TimeBase("s"), Settings()).decode({0: fetched(values)}, [("t", 0)])
 
 
 def content(messages):
@@ -36,10 +38,15 @@ def content(messages):
 @example([b'[{"timestamp":1,"src":"\xff","dst":1}]', b'{"timestamp":' + b"9" * 5000 + b"}"])
 @example([None, b"[]", b"", b" "])
 def test_every_record_is_accounted_for_whatever_its_neighbours(values):
-    decoder, together = Decoder(TimeBase("s")), decode(values)
+    decoder, together = Decoder(TimeBase("s"), Settings()), decode(values)
     apart = [decoder.decode({0: [each]}, [("t", 0)]) for each in fetched(values)]
     assert content(together) == content(sum(apart[1:], apart[0]))
-    assert together.rows["records"].sum() == len(together.events) + len(together.rejects)
+    rows = together.rows
+    assert (rows["learned"].sum(), rows["rejected"].sum()) == (
+        len(together.events),
+        len(together.rejects),
+    )
+    assert (rows["records"] == rows["learned"] + rows["rejected"] + rows["skipped"]).all()
     json.dumps([vars(reject) for reject in together.rejects], ensure_ascii=False).encode()
 
 
@@ -52,7 +59,21 @@ def test_chosen_messages_bring_their_own_events_and_rejects():
 
 
 def test_rejects_do_not_settle_the_unit_of_time():
-    decoder = Decoder(TimeBase())
+    decoder = Decoder(TimeBase(), Settings())
     for message in ({"timestamp": 5}, event(1_700_000_000_000)):
-        decoder.decode({0: fetched([encoded(message)])}, [("t", 0)])
+        decoder.decode({0: fetched([encoded(message)] * 20)}, [("t", 0)])
     assert decoder.times.to_json()["unit"] == "ms"
+
+
+def test_the_unit_of_time_does_not_depend_on_which_partition_answers_first():
+    odd = fetched([encoded(event(5))] * 9)
+    usual = fetched([encoded(event(1_700_000_000_000))] * 20)
+    for by_lane in {0: usual, 1: odd}, {1: odd, 0: usual}:
+        decoder = Decoder(TimeBase(), Settings())
+        decoder.decode(by_lane, [("t", 0), ("t", 1)])
+        assert decoder.times.to_json()["unit"] == "ms"
+
+
+def test_a_filtered_message_keeps_its_time_for_the_merge():
+    messages = decode([encoded(event(7, "undefined"))])
+    assert (len(messages.events), messages.rows["time"].tolist()) == (0, [7 * 10**6])

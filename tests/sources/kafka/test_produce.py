@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from streamer.config import KafkaSettings
+from streamer.config import Settings, resolve
 from streamer.errors import InputError
 from streamer.events import EventBatch
 from streamer.sources.files import FileSource
@@ -21,7 +21,7 @@ def file(tmp_path):
 
 
 def send(path, url, **options):
-    return produce(path, parse_topics([url]), KafkaSettings(), **options)
+    return produce(path, parse_topics([url]), Settings(), **options)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def send(path, url, **options):
 )
 def test_events_mean_what_they_did_in_the_file(broker, tmp_path, stamps):
     path = tmp_path / "events.csv"
-    rests = ["user,042,buys,item,42,0.1", ",é,,,1e3,", "user,null,buys,item,1.0,2"]
+    rests = ["user,042,buys,item,42,0.1", ",é,,,1e3,", "user,NA,buys,item,1.50,2"]
     rows = "".join(f"{stamp},{rest}\n" for stamp, rest in zip(stamps, rests, strict=True))
     path.write_text(f"timestamp,src_type,src,relation,dst_type,dst,weight\n{rows}", "utf-8")
     url = broker.url(broker.create_topic())
@@ -44,7 +44,7 @@ def test_events_mean_what_they_did_in_the_file(broker, tmp_path, stamps):
     run, times = read_all(url), TimeBase()
     with FileSource(path, times, {}) as source:
         expected = vars(EventBatch.joined([delivery.events for delivery in source]))
-    assert run.times.to_json() == times.to_json()
+    assert run.times.column(expected["time"]) == times.column(expected["time"])
     for name in expected.keys() - {"place"}:
         assert run.column(name) == expected[name].tolist()
 
@@ -79,3 +79,13 @@ def test_an_unreachable_broker_is_waited_for_and_then_named(file, monkeypatch, c
         with pytest.raises(InputError, match=f"{address}.*check that the broker runs"):
             send(file, f"kafka://{address}/t")
     assert "Waiting for Kafka" in caplog.text
+
+
+def test_a_mapped_records_edges_are_sent_with_their_op_and_ids_of_their_own(broker, tmp_path):
+    rule = {"src": "user", "dst": "items[]", "op": "remove"}
+    settings = resolve({"mapping": {"event_id": "id", "edges": [rule]}})
+    (tmp_path / "orders").write_text('{"time": 1, "id": "o", "user": "u", "items": [1, 2]}')
+    url = broker.url(broker.create_topic())
+    assert produce(tmp_path / "orders", parse_topics([url]), settings) == (2, 0)
+    run = read_all(url)
+    assert (run.column("event_id"), run.column("is_removal")) == (["o", "o#1"], [True, True])

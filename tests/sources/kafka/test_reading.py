@@ -1,6 +1,7 @@
 import pytest
 
 from streamer.errors import InputError
+from streamer.events import place_name
 from streamer.sources.times import TimeBase
 from tests.broker import encoded
 from tests.sources.kafka.helpers import Run, event, events, names, read_all, wait_until
@@ -87,11 +88,30 @@ def test_a_lone_new_reject_is_weighed_against_the_whole_topic(broker):
 
 def test_the_topic_settles_the_time_base_unless_the_state_has(broker):
     topic = broker.create_topic()
-    broker.produce(topic, [event(1_700_000_000_000)])
+    broker.produce(topic, [event(5), *events(1_700_000_000_000, 1_700_000_000_020)])
     fresh = read_all(broker.url(topic))
-    assert fresh.times.to_json() == {"unit": "ms", "tick": "us", "dates": False}
-    assert fresh.column("time") == [1_700_000_000_000_000]
-    assert read_all(broker.url(topic), times=TimeBase("us")).column("time") == [1_700_000_000_000]
+    assert fresh.times.to_json()["unit"] == "ms"
+    assert fresh.column("time")[:2] == [5000, 1_700_000_000_000_000]
+    assert read_all(broker.url(topic), times=TimeBase("us")).column("time")[1] == 1_700_000_000_000
+
+
+def test_a_record_with_no_time_gets_the_producers_or_the_brokers(broker):
+    topics = [
+        broker.create_topic(configs={"message.timestamp.type": kind})
+        for kind in ("CreateTime", "LogAppendTime")
+    ]
+    with broker.producer() as producer:
+        message = encoded({"src": "a", "dst": "b"})
+        sent = [producer.send(topic, message, timestamp_ms=1234).get() for topic in topics]
+    assert sent[1].timestamp > 1234
+    run = read_all(broker.url(*topics))
+    assert run.column("time") == [1_234_000, sent[1].timestamp * 1000]
+    places = [
+        place_name(d.origin, d.events.place, n)
+        for d in run.deliveries
+        for n in range(len(d.events))
+    ]
+    assert places == [f"topic {topic} partition 0 offset 0" for topic in topics]
 
 
 def test_aborted_transactions_are_skipped_and_lag_still_reaches_zero(broker):
