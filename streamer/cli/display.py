@@ -1,7 +1,7 @@
 """What commands show: progress bars and tables. Users' text is never read as markup."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +27,22 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     for row in rows:
         table.add_row(*map(printable, row))
     _console().print(table)
+
+
+def print_tables(tables: Mapping[tuple[str, ...], Sequence[Sequence[object]]]) -> None:
+    """Those that have rows, by their headings."""
+    for headings, rows in tables.items():
+        if rows:
+            click.echo()
+            print_table(headings, rows)
+
+
+def print_counts(report: Mapping[str, Any], *others: str) -> None:
+    """What became of the records and their edges."""
+    from streamer.engine.ledger import COUNTS
+
+    for name in *COUNTS, *others:
+        click.echo(f"{name.replace('_', ' '):<15}{report[name]:,}")
 
 
 @contextmanager

@@ -86,12 +86,22 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _print_summary(plan: "Plan", summary: "Summary", seconds: float) -> None:
-    status = summary.status
-    click.echo(f"Learned {_counted(summary.learned, 'event')} in {seconds:.1f} s.")
+    status, gained = summary.status, summary.gained
+    click.echo(f"Learned {_counted(gained['events'], 'event')} in {seconds:.1f} s.")
+    if gained["removals"]:
+        click.echo(f"Applied {_counted(gained['removals'], 'removal')}.")
+    if gained["filtered"]:
+        click.echo(f"Filtered {_counted(gained['filtered'], 'record')} that gave no edge.")
+    if gained["skipped_edges"]:
+        click.echo(f"Left out {_counted(gained['skipped_edges'], 'edge')} for want of an id.")
+    if gained["duplicates"]:
+        click.echo(f"Left out {_counted(gained['duplicates'], 'record')} with a repeated event_id.")
     if summary.already_read:
         click.echo(f"Skipped {_counted(summary.already_read, 'record')} read before.")
-    if summary.rejected:
-        click.echo(f"Rejected {_counted(summary.rejected, 'record')}; `streamer status` says why.")
+    if gained["rejected"]:
+        click.echo(
+            f"Rejected {_counted(gained['rejected'], 'record')}; `streamer status` says why."
+        )
     held = f"{_counted(status['events'], 'event')}, {_counted(status['nodes'], 'node')}"
     click.echo(f"State: {plan.state} ({held})")
     if plan.export and summary.exported:

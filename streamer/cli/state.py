@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamer.cli.display import print_json, print_table
+from streamer.cli.display import print_counts, print_json, print_tables
 from streamer.cli.options import FOLDER, json_option, state_option
 from streamer.errors import StateError
 from streamer.service.logs import printable
@@ -72,9 +72,8 @@ def _open_or_ask(
 
 
 def _print_report(report: dict[str, Any], rejects_shown: int) -> None:
-    for name in "records", "events", "filtered", "rejected", "nodes":
-        click.echo(f"{name:<10}{report[name]:,}")
-    click.echo(f"{'clock':<10}{report['clock']}")
+    print_counts(report, "nodes")
+    click.echo(f"{'clock':<15}{report['clock']}")
     if report["skipped_steps"]:
         click.echo(f"{report['skipped_steps']:,} training steps were not finite, and were skipped.")
     tables: dict[tuple[str, ...], list[Any]] = {
@@ -82,10 +81,7 @@ def _print_report(report: dict[str, Any], rejects_shown: int) -> None:
         ("Source", "Relation", "Target"): [list(each.values()) for each in report["relations"]],
         ("Meta-path",): [[" > ".join(names)] for names in report["metapaths"]],
     }
-    for headings, rows in tables.items():
-        if rows:
-            click.echo()
-            print_table(headings, rows)
+    print_tables(tables)
     if rejects := report["rejects"][-rejects_shown:]:
         click.echo(f"\nThe latest {len(rejects):,} of {report['rejected']:,} rejects:")
         for reject in rejects:

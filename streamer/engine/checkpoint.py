@@ -11,6 +11,7 @@ from streamer.engine.learner import Learner
 from streamer.engine.ledger import Ledger
 from streamer.engine.opening import HEADER_BLOB, Header
 from streamer.engine.rehearsal import RehearsalCredit
+from streamer.engine.repeats import Repeats
 from streamer.examples import SLOT_FIELDS
 from streamer.graph import saving
 from streamer.graph.graph import Graph
@@ -18,13 +19,17 @@ from streamer.packed import PackedRows, pack_arrays, unpack_arrays
 from streamer.sources.times import TimeBase
 from streamer.store.store import Store
 
+REPEATS_TABLE = "repeats"
+
 
 class Changes(NamedTuple):
     tables: Mapping[str, Iterable[PackedRows]]
     blobs: Mapping[str, bytes]
 
 
-def changes(learner: Learner, ledger: Ledger, times: TimeBase, status: dict[str, Any]) -> Changes:
+def changes(
+    learner: Learner, ledger: Ledger, times: TimeBase, repeats: Repeats, status: dict[str, Any]
+) -> Changes:
     """All that the next commit holds. Rows are packed as they are asked for.
 
     The model catches up first. The open batch stays open, and is stored as it is.
@@ -33,12 +38,14 @@ def changes(learner: Learner, ledger: Ledger, times: TimeBase, status: dict[str,
     learner.settle()
     tables = saving.changed_rows(graph)
     tables |= {name: table.changed_rows(graph.numbers) for name, table in model.tables.items()}
+    tables[REPEATS_TABLE] = repeats.changed_rows()
     header = Header(
         settings=msgspec.to_builtins(learner.settings),
         ledger=ledger,
         time_base=times.to_json(),
         schema=graph.schema.to_json(),
         rehearsal=asdict(learner.credit),
+        event_ids=repeats.count,
         status=status,
     )
     blobs = {
@@ -50,7 +57,8 @@ def changes(learner: Learner, ledger: Ledger, times: TimeBase, status: dict[str,
     return Changes(tables, blobs)
 
 
-def mark_stored(learner: Learner) -> None:
+def mark_stored(learner: Learner, repeats: Repeats) -> None:
+    repeats.mark_stored()
     saving.mark_stored(learner.graph)
     for table in learner.model.tables.values():
         table.mark_stored()

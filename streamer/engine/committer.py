@@ -10,6 +10,7 @@ from streamer.engine import checkpoint
 from streamer.engine.checkpoint import Changes
 from streamer.engine.learner import Learner
 from streamer.engine.ledger import Ledger
+from streamer.engine.repeats import Repeats
 from streamer.sources.times import TimeBase
 from streamer.store.store import Store
 
@@ -20,9 +21,15 @@ class Committer:
     """Used under the engine's lock. With no store, there is never anything to commit."""
 
     def __init__(
-        self, store: Store | None, learner: Learner, ledger: Ledger, times: TimeBase
+        self,
+        store: Store | None,
+        learner: Learner,
+        ledger: Ledger,
+        times: TimeBase,
+        repeats: Repeats,
     ) -> None:
         self._store, self._learner, self._ledger, self._times = store, learner, ledger, times
+        self._repeats = repeats
         self.interval_seconds = seconds(learner.settings.commit.every)
         self.has_changes = False
         self.uncommitted_events = 0
@@ -43,9 +50,11 @@ class Committer:
         """Stream the changes into the store. If that fails, a retry has them all."""
         self._finish_writing()
         if self._store and self.has_changes:
-            changes = checkpoint.changes(self._learner, self._ledger, self._times, status())
+            changes = checkpoint.changes(
+                self._learner, self._ledger, self._times, self._repeats, status()
+            )
             self._write(self._store, changes, self._ledger.positions)
-            checkpoint.mark_stored(self._learner)
+            checkpoint.mark_stored(self._learner, self._repeats)
         self.has_changes, self.uncommitted_events = False, 0
         self._durable_as_of = time.monotonic()
 
@@ -54,9 +63,11 @@ class Committer:
         if not (self._store and self.has_changes) or (self._writing and not self._writing.done()):
             return
         self._finish_writing()
-        tables, blobs = checkpoint.changes(self._learner, self._ledger, self._times, status())
+        tables, blobs = checkpoint.changes(
+            self._learner, self._ledger, self._times, self._repeats, status()
+        )
         copy = Changes({name: list(runs) for name, runs in tables.items()}, blobs)
-        checkpoint.mark_stored(self._learner)
+        checkpoint.mark_stored(self._learner, self._repeats)
         self.has_changes, self.uncommitted_events = False, 0
         store, positions, copied_at = self._store, dict(self._ledger.positions), time.monotonic()
 

@@ -1,5 +1,6 @@
 """A state's lock and JSON header. These need no torch or Numba, so a refusal comes at once."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,10 +8,12 @@ from typing import Any, Self
 
 import msgspec
 
-from streamer.config import resolve
+from streamer.config import Settings, flatten, resolve
 from streamer.engine.ledger import Ledger
-from streamer.errors import StateError
+from streamer.errors import SettingsError, StateError
 from streamer.store.store import Store
+
+log = logging.getLogger(__name__)
 
 HEADER_BLOB = "header"
 
@@ -21,6 +24,7 @@ class Header(msgspec.Struct):
     time_base: dict[str, Any]
     schema: dict[str, Any]
     rehearsal: dict[str, int]
+    event_ids: int  # how many the window of repeats has ever taken
     status: dict[str, Any]  # what `Streamer.status` gave at this commit
 
 
@@ -39,15 +43,44 @@ class OpenState:
         """As of the last commit."""
         if self.header:
             return report(self.header.status, self.header.ledger, self.header.settings)
-        counts = "records", "events", "filtered", "rejected", "nodes", "skipped_steps"
+        counts = Ledger().counts() | {"nodes": 0, "skipped_steps": 0}
         schema: dict[str, Any] = {"types": {}, "relations": [], "metapaths": [], "clock": None}
-        return report(dict.fromkeys(counts, 0) | schema, Ledger(), {})
+        return report(counts | schema, Ledger(), {})
 
 
 def report(status: dict[str, Any], ledger: Ledger, settings: object) -> dict[str, Any]:
     """What `streamer status` shows."""
     extras: dict[str, Any] = msgspec.to_builtins({"rejects": ledger.rejects, "settings": settings})
     return status | extras
+
+
+def settings_for(config: Mapping[str, Any], header: Header | None) -> Settings:
+    """`config` over what the state remembers. What contradicts its contents is refused."""
+    if header is None:
+        return resolve(config)
+    given, remembered = flatten(config), flatten(header.settings)
+    # What is fixed is the unit itself, whether it was set or was settled by the data.
+    del remembered["time.unit"]
+    if unit := header.time_base["unit"]:
+        remembered["time.unit"] = unit
+        if given.get("time.unit") == "auto":
+            del given["time.unit"]
+    settings = resolve(given, remembered)
+    seen = {relation["name"] for relation in header.status["relations"]}
+    for name in sorted(seen & (settings.facts ^ resolve({}, remembered).facts)):
+        raise SettingsError(
+            f"relations.{name}.fact cannot become {str(name in settings.facts).lower()}, because "
+            "this state holds edges of that relation; keep it as it was, or start a new state"
+        )
+    return settings
+
+
+def log_mapping(config: Mapping[str, Any], settings: Settings, header: Header) -> None:
+    """Says where a mapping that has changed, or that was left out, takes effect."""
+    if settings.mapping != resolve({}, header.settings).mapping:
+        log.warning("The mapping has changed. It applies to the records that are not yet read")
+    elif settings.mapping.edges and "mapping.edges" not in flatten(config):
+        log.info("Using the mapping that the state remembers; set mapping.edges=[] for none")
 
 
 def open_state(folder: Path, config: Mapping[str, Any], *, create: bool) -> OpenState:
@@ -57,7 +90,7 @@ def open_state(folder: Path, config: Mapping[str, Any], *, create: bool) -> Open
     try:
         blob = store.blob(HEADER_BLOB)
         header = None if blob is None else msgspec.json.decode(blob, type=Header)
-        resolve(config, header.settings if header else None)
+        settings_for(config, header)
     except BaseException as error:
         store.close()
         if isinstance(error, msgspec.DecodeError):

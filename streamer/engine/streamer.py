@@ -13,24 +13,29 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from streamer.config import resolve
 from streamer.engine import checkpoint
 from streamer.engine.committer import Committer
 from streamer.engine.learner import Learner
 from streamer.engine.ledger import Ledger
-from streamer.engine.opening import OpenState, open_state, report
+from streamer.engine.opening import OpenState, log_mapping, open_state, report, settings_for
+from streamer.engine.repeats import Repeats
 from streamer.engine.vitals import Vitals
 from streamer.errors import InputError, SettingsError, StateError
-from streamer.events import Delivery, EventBatch, Reject
+from streamer.events import Delivery, Reject
 from streamer.graph.graph import Graph
 from streamer.graph.layout import MAX_RELATIONS
 from streamer.kernels import Array
-from streamer.sources.tables import deliver_table, read_candidates
+from streamer.sources.rulebook import Rulebook
+from streamer.sources.tables import candidate_rules, deliver_table, read_candidates
 from streamer.sources.times import TimeBase
 
 log = logging.getLogger(__name__)
 
 NODES_PER_BATCH = 65536
+_PAST_THE_LIMIT = (
+    f"the state has {MAX_RELATIONS} relations, which is the limit, so this edge is left out; "
+    "check that the type and relation columns do not hold ids"
+)
 
 
 class Streamer:
@@ -52,15 +57,20 @@ class Streamer:
                 state = open_state(Path(state), config or {}, create=True)
             store = resources.enter_context(state).store if state else None
             header = state.header if state else None
-            self.settings = resolve(config or {}, header.settings if header else None)
+            self.settings = settings_for(config or {}, header)
+            self.rulebook = Rulebook(self.settings)
+            self._candidate_rules = candidate_rules(self.settings)
+            self._repeats = Repeats(self.settings.repeats.window)
             self.ledger = header.ledger if header else Ledger()
             self.times = TimeBase(self.settings.time.unit, header.time_base if header else None)
             if store and header:
                 self._learner = checkpoint.restore(store, header, self.settings)
+                self._repeats.restore(header.event_ids, store.rows(checkpoint.REPEATS_TABLE))
+                log_mapping(config or {}, self.settings, header)
             else:
                 self._learner = Learner(self.settings, Graph(self.settings))
             resources.callback(self._learner.trainer.stop)
-            self.commits = Committer(store, self._learner, self.ledger, self.times)
+            self.commits = Committer(store, self._learner, self.ledger, self.times, self._repeats)
             resources.callback(self.commits.stop)
             # One that is dropped, as by running a notebook's cell again, must let go of its state.
             self._release = weakref.finalize(self, resources.pop_all().close)
@@ -77,12 +87,12 @@ class Streamer:
     def learn(self, events: Any) -> None:
         """Learn an Arrow table, a DataFrame or a list of dicts, in the order of its rows.
 
-        Malformed rows are logged, counted and kept in `rejects`. If most are malformed, this raises
-        `InputError` and learns nothing.
+        Rows go through the mapping, if there is one. Malformed ones are logged, counted and kept in
+        `rejects`. If most are malformed, this raises `InputError` and learns nothing.
         """
         with self.paused():
             rejected = self.ledger.rejected
-            self.apply(deliver_table(events, self.times))
+            self.apply(deliver_table(events, self.times, self.rulebook))
             if count := self.ledger.rejected - rejected:
                 last = self.ledger.rejects[-1]
                 log.warning("rejected %d of the rows; %s: %s", count, last.place, last.reason)
@@ -95,7 +105,9 @@ class Streamer:
         with self.paused():
             clock, step = self._learner.graph.clock_and_step() or (None, 0)
             # One tick more, so that it never ties with a learned event, which would hide that one.
-            events = read_candidates(candidates, self.times, (clock or 0) + step + 1)
+            events = read_candidates(
+                candidates, self.times, (clock or 0) + step + 1, self._candidate_rules
+            )
             if clock is not None and len(events) and events.time.min() < clock:
                 raise InputError(
                     f"cannot score at {self.times.show(int(events.time.min()))}, before the "
@@ -122,10 +134,7 @@ class Streamer:
             by_type = np.bincount(graph.ids.types[1:], minlength=len(graph.schema.types))
             clock = graph.clock_and_step()
             return {
-                "records": self.ledger.records,
-                "events": self.ledger.events,
-                "filtered": self.ledger.filtered,
-                "rejected": self.ledger.rejected,
+                **self.ledger.counts(),
                 "nodes": self._learner.nodes,
                 "types": dict(zip(graph.schema.types, by_type.tolist(), strict=True)),
                 "relations": [relation._asdict() for relation in graph.schema.relations],
@@ -162,14 +171,20 @@ class Streamer:
         return self.score_and_apply(delivery, rivals)[:, :, 0]
 
     def score_and_apply(self, delivery: Delivery, rivals: pa.Array | None) -> Array:
-        """Learn a delivery, and commit if that is due. See `Learner.learn` for the scores."""
+        """Learn a delivery, and commit if that is due.
+
+        See `Learner.learn` for the scores. Those of a repeated record's events are NaN.
+        """
         with self._changing():
-            refused, scores = self._learner.learn(delivery.events, rivals)
-            rejects = [*delivery.rejects, *_past_the_limit(delivery, refused)]
-            self.ledger.enter(len(delivery.events) - len(refused), rejects, delivery.filtered)
+            if (fresh := self._repeats.admit(delivery.events)) is None:
+                refused, scores = self._learner.learn(delivery.events, rivals)
+            else:
+                refused, scores = self._learn_rows(delivery, fresh, rivals)
+            self.ledger.book(delivery, fresh, refused, _PAST_THE_LIMIT)
             self.commits.uncommitted_events += len(delivery.events)
-            self.ledger.positions |= delivery.positions
-            self.commits.has_changes |= bool(len(delivery.events) or rejects or delivery.positions)
+            self.commits.has_changes |= bool(
+                len(delivery.events) or delivery.records or delivery.positions
+            )
         self.commit_if_due()
         return scores
 
@@ -272,15 +287,16 @@ class Streamer:
                 )
                 raise
 
-
-def _past_the_limit(delivery: Delivery, rows: Array) -> Iterator[Reject]:
-    if not len(rows):
-        return
-    events: EventBatch = delivery.events[rows]
-    reason = (
-        f"the state has {MAX_RELATIONS} relations, which is the limit; "
-        "check that the type and relation columns do not hold ids"
-    )
-    columns = events.src_type, events.src, events.relation, events.dst_type, events.dst
-    for place, *names in zip(events.place, *(each.to_pylist() for each in columns), strict=True):
-        yield Reject(f"{delivery.origin} {place}", reason, ",".join(name[:100] for name in names))
+    def _learn_rows(
+        self, delivery: Delivery, rows: Array, rivals: pa.Array | None
+    ) -> tuple[Array, Array]:
+        """`Learner.learn` for some of the events, with results that still count all of them."""
+        count = len(delivery.events)
+        each = 0 if rivals is None else len(rivals) // count
+        if rivals is not None:
+            rivals = rivals.take((rows[:, None] * each + np.arange(each)).ravel())
+        refused, own_scores = self._learner.learn(delivery.events[rows], rivals)
+        scores = np.full((count if each else 0, 1 + each, 2), np.nan, np.float32)
+        if len(own_scores):
+            scores[rows] = own_scores
+        return rows[refused], scores

@@ -19,7 +19,8 @@ def warm_up(settings: Settings) -> None:
     numbers = np.arange(EVENTS)
     ids = pa.array(numbers).cast(pa.large_string())
     name = pa.repeat(ids[0], EVENTS)
-    events = EventBatch(numbers, name, ids, name, name, name, np.ones(EVENTS, np.float32), numbers)
+    weight, yes = np.ones(EVENTS, np.float32), np.ones(EVENTS, np.bool_)
+    events = EventBatch(numbers, name, ids, name, name, name, weight, numbers, ~yes, yes, ids)
     learner = Learner(settings, Graph(settings))
     try:
         learner.learn(events)

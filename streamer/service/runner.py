@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streamer.config import resolve
-from streamer.engine.opening import open_state
+from streamer.engine.opening import open_state, settings_for
 from streamer.service.control import ControlServer
 from streamer.service.lifecycle import UNHEALTHY_AFTER_SECONDS, Lifecycle
 from streamer.snapshots.folder import check_writable
@@ -53,8 +52,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Summary:
-    learned: int
-    rejected: int
+    gained: dict[str, int]  # by how much each of the ledger's counts has grown
     already_read: int
     status: dict[str, Any]
     exported: bool
@@ -96,7 +94,7 @@ class Run:
             with self._life.preparing(), _loading_for_good():
                 engine = self._start(resources)
             self._life.has_started = True
-            events, rejected = engine.ledger.events, engine.ledger.rejected
+            before = engine.ledger.counts()
             already_read = sum(self._learn_file(engine, name) for name in self.plan.files)
             if self.topics and not self._life.signal:
                 self._follow(engine, self.topics)
@@ -105,8 +103,8 @@ class Run:
             for names in engine.settings.graph.metapaths:
                 if list(names) not in status["metapaths"]:
                     log.warning(UNUSED_PATH, " > ".join(names))
-        learned = status["events"] - events
-        return Summary(learned, status["rejected"] - rejected, already_read, status, exported)
+        gained = {name: status[name] - count for name, count in before.items()}
+        return Summary(gained, already_read, status, exported)
 
     def _start(self, resources: ExitStack) -> "Streamer":
         plan = self.plan
@@ -117,10 +115,9 @@ class Run:
         if plan.topics:
             from streamer.sources.kafka.source import KafkaSource
 
-            settings = resolve(plan.config, state.header.settings if state.header else None)
             source = KafkaSource(
                 plan.topics,
-                settings.kafka,
+                settings_for(plan.config, state.header),
                 until_caught_up=plan.until_caught_up,
                 accept_gap=plan.accept_gap,
             )
@@ -176,11 +173,11 @@ class Run:
 
     def _open(self, engine: "Streamer", name: str) -> FileSource | StreamSource:
         if name == STDIN:
-            return StreamSource(sys.stdin.buffer, engine.times)
+            return StreamSource(sys.stdin.buffer, engine.times, engine.rulebook)
         # Opening reads the whole file, which can take longer than a stop signal should wait.
         engine.commit()
         with self._life.preparing():
-            return FileSource(Path(name), engine.times, engine.ledger.positions)
+            return FileSource(Path(name), engine.times, engine.ledger.positions, engine.rulebook)
 
     def _follow(self, engine: "Streamer", topics: "KafkaSource") -> None:
         from streamer.service.following import Follower

@@ -89,7 +89,7 @@ def test_no_rehearsal_gives_other_vectors():
 
 
 def test_bad_records_are_counted_once_and_status_gives_their_place_and_reason():
-    write("mixed.csv", [THREE_EVENTS, "31/31/2024,ann,bob\n", "5,\x1b[2J,\n", "6,bob,ann\n"])
+    write("mixed.csv", [THREE_EVENTS, "31/31/2024,ann,bob\n", "5,\x1b[2J,1.0\n", "6,bob,ann\n"])
     assert "Rejected 2 records" in quick_run("mixed.csv").stdout
     assert "Rejected" not in quick_run("mixed.csv").stdout
     status = status_of("state")

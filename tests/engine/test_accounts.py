@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamer import InputError, SettingsError, StateError
+from streamer import InputError, SettingsError, StateError, Streamer
 from streamer.engine.ledger import MOST_REJECTS_KEPT
 from streamer.graph.layout import MAX_RELATIONS
 from streamer.sources.tables import deliver_table
@@ -61,7 +61,7 @@ def test_a_malformed_row_is_kept_with_its_place_and_reason(caplog):
 def test_a_mostly_malformed_table_is_refused_whole_and_the_engine_goes_on():
     with engine() as streamer:
         with pytest.raises(InputError, match="2 of 3"):
-            streamer.learn([link(1), link(2, dst=""), link(3, dst="")])
+            streamer.learn([link(1), link(2, dst=1.5), link(3, dst=1.5)])
         streamer.learn([link(4)])
         assert counts(streamer) == (1, 1, 0)
 
@@ -71,7 +71,7 @@ def test_all_rejects_are_counted_and_only_the_latest_kept(tmp_path):
     for call in range(2):
         with engine(tmp_path) as streamer:
             streamer.learn(
-                [link(1)] * bad + [link(1, f"bad-{call}-{row}", "") for row in range(bad)]
+                [link(1)] * bad + [link(1, f"bad-{call}-{row}", 1.5) for row in range(bad)]
             )
     with engine(tmp_path) as streamer:
         assert counts(streamer) == (4 * bad, 2 * bad, 2 * bad)
@@ -148,3 +148,41 @@ def test_threads_that_share_an_engine_lose_no_event():
     with engine() as streamer, ThreadPoolExecutor(3) as threads:
         list(threads.map(work, "xyz"))
         assert sorted(streamer.embeddings()["events"].to_pylist()) == [100, 100, 100, 300]
+
+
+def test_the_unit_that_the_data_settled_may_be_named_but_not_changed(tmp_path):
+    with engine(tmp_path) as streamer:
+        streamer.learn([link(1_700_000_000 + n) for n in range(20)])
+    for unit in "s", "auto":
+        with engine(tmp_path, time={"unit": unit}) as streamer:
+            streamer.learn([link(1_700_000_100)])
+    with pytest.raises(SettingsError, match=r"time\.unit is 's' in this state"):
+        engine(tmp_path, time={"unit": "ms"})
+
+
+def test_one_event_dated_far_ahead_does_not_make_the_next_ones_late():
+    with engine() as streamer:
+        streamer.learn(
+            [link(1_700_000_000 + n) for n in range(50)] + [link(9_000_000_000, "x", "y")]
+        )
+        assert streamer.status()["clock"] == 1_700_000_049
+        assert np.isfinite(streamer.score([link(1_700_000_050)])).all()
+
+
+def test_whether_a_relation_is_a_fact_is_fixed_once_it_has_edges(tmp_path):
+    with engine(tmp_path, relations={"in": {"fact": True}}) as streamer:
+        streamer.learn([link(1, relation="in")])
+    with pytest.raises(SettingsError, match=r"relations\.in\.fact cannot become false"):
+        Streamer(tmp_path, {"relations": {}})
+    with Streamer(tmp_path, {"relations.follows.fact": True}) as streamer:
+        assert streamer.settings.facts == {"in", "follows"}
+
+
+def test_a_changed_mapping_is_logged_and_candidates_are_not_mapped(tmp_path, caplog):
+    for src in "a", "b":
+        with engine(tmp_path, mapping={"edges": [{"src": src, "dst": "c"}]}) as streamer:
+            streamer.learn([{"time": 1, "a": "first", "b": "second", "c": "item"}])
+            ids = streamer.embeddings()["id"].to_pylist()
+            assert len(streamer.score([link(None, "null")])) == 1
+    assert ids == ["first", "item", "second"]
+    assert caplog.text.count("The mapping has changed") == 1

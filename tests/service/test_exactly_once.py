@@ -148,7 +148,7 @@ def test_wikipedia_over_four_partitions_is_predicted_as_well_as_from_its_file(br
         broker.produce(
             topic, [row for row in rows if row["src"] % 4 == partition], partition=partition
         )
-    topics, settings = parse_topics([broker.url(topic)]), resolve({}).kafka
+    topics, settings = parse_topics([broker.url(topic)]), resolve({})
     with (
         Streamer() as engine,
         KafkaSource(topics, settings, until_caught_up=True, accept_gap=False) as source,
