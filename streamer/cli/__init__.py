@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from streamer.cli.check import check
 from streamer.cli.demo import demo
 from streamer.cli.evaluate import evaluate
 from streamer.cli.generate import generate
@@ -23,7 +24,7 @@ class Commands(click.Group):
             raise click.ClickException(printable(error)) from error
 
 
-@click.group(cls=Commands, commands=[demo, run, export, status, evaluate, generate, produce])
+@click.group(cls=Commands, commands=[demo, check, run, export, status, evaluate, generate, produce])
 @click.version_option(package_name="streamer")
 def main() -> None:
     """Keep node embeddings fresh on a stream of timestamped, typed edges."""
