@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,22 @@ from streamer.models.model import Model, choose_device
 CANDIDATES_PER_READ = 65536
 
 
+def _taken(events: EventBatch, rows: Array) -> EventBatch:
+    return events if len(rows) == len(events) else events[rows]
+
+
+class Removals(NamedTuple):
+    events: EventBatch
+    rows: Array
+    follows: Array  # the rank of the added event before each
+
+    def following(self, start: int, stop: int) -> tuple[EventBatch, Array] | None:
+        """Those that follow these added events, with ranks counted from `start`."""
+        part = slice(*np.searchsorted(self.follows, (start, stop)))
+        rows = self.rows[part]
+        return (self.events[rows], self.follows[part] - start) if len(rows) else None
+
+
 class Learner:
     """Only the trainer's thread touches `model`, unless the trainer has been drained."""
 
@@ -40,24 +57,32 @@ class Learner:
         self.is_frozen = False  # the graph moves on, the model does not
         self._share_schema()
 
-    def learn(self, events: EventBatch, rivals: pa.Array | None = None) -> tuple[Array, Array]:
+    def learn(
+        self, events: EventBatch, rivals: pa.Array | None = None, rows: Array | None = None
+    ) -> tuple[Array, Array]:
         """Returns the rows refused for the limit on relations, and the scores for `rivals`.
 
         `rivals` holds K other targets for each event. The scores, [events, 1 + K, 2] with the true
-        target first, are `Model.score_terms` just before each event was learned; NaN if refused.
+        target first, are `Model.score_terms` just before each event was added; NaN if it was not.
+        With `rows`, only those events count.
         """
-        relation, new_relations = self.graph.schema.plan(events)
-        refused = np.flatnonzero(relation == UNKNOWN)
         each = 0 if rivals is None else len(rivals) // max(len(events), 1)
         scores = np.full((len(events) if each else 0, 1 + each, 2), np.nan, np.float32)
-        kept = np.flatnonzero(relation != UNKNOWN)
-        if len(refused):
-            events, relation = events[kept], relation[kept]
-            if rivals is not None:
-                rivals = rivals.take((kept[:, None] * each + np.arange(each)).ravel())
-        scored = self._learn_in_slices(events, relation, new_relations, rivals, each)
+        rows = np.arange(len(events)) if rows is None else rows
+        removed, added = rows[events.is_removal[rows]], rows[~events.is_removal[rows]]
+        relation, new_relations = self.graph.schema.plan(_taken(events, added))
+        is_kept = relation != UNKNOWN
+        refused, added, relation = added[~is_kept], added[is_kept], relation[is_kept]
+        if rivals is not None and len(added) < len(events):
+            rivals = rivals.take((added[:, None] * each + np.arange(each)).ravel())
+        removals = Removals(events, removed, np.searchsorted(added, removed) - 1)
+        if leading := removals.following(-1, 0):
+            self.graph.remove(leading[0])
+        scored = self._learn_in_slices(
+            _taken(events, added), relation, new_relations, removals, rivals, each
+        )
         if scored:
-            scores[kept] = np.concatenate([future.result() for future in scored])
+            scores[added] = np.concatenate([future.result() for future in scored])
         return refused, scores
 
     def score(self, events: EventBatch) -> Array:
@@ -113,6 +138,7 @@ class Learner:
         events: EventBatch,
         relation: Array,
         new_relations: list[Relation],
+        removals: Removals,
         rivals: pa.Array | None,
         each: int,
     ) -> list[Future[Array]]:
@@ -138,6 +164,7 @@ class Learner:
                     rows,
                     others,
                     self.batch.features_one_in,
+                    removals.following(start, stop),
                 )
             if rivals is not None:
                 self._admit_new_nodes()

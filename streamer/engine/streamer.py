@@ -176,10 +176,8 @@ class Streamer:
         See `Learner.learn` for the scores. Those of a repeated record's events are NaN.
         """
         with self._changing():
-            if (fresh := self._repeats.admit(delivery.events)) is None:
-                refused, scores = self._learner.learn(delivery.events, rivals)
-            else:
-                refused, scores = self._learn_rows(delivery, fresh, rivals)
+            fresh = self._repeats.admit(delivery.events)
+            refused, scores = self._learner.learn(delivery.events, rivals, fresh)
             self.ledger.book(delivery, fresh, refused, _PAST_THE_LIMIT)
             self.commits.uncommitted_events += len(delivery.events)
             self.commits.has_changes |= bool(
@@ -286,17 +284,3 @@ class Streamer:
                     "learning was interrupted; open the state again to go on from its last commit"
                 )
                 raise
-
-    def _learn_rows(
-        self, delivery: Delivery, rows: Array, rivals: pa.Array | None
-    ) -> tuple[Array, Array]:
-        """`Learner.learn` for some of the events, with results that still count all of them."""
-        count = len(delivery.events)
-        each = 0 if rivals is None else len(rivals) // count
-        if rivals is not None:
-            rivals = rivals.take((rows[:, None] * each + np.arange(each)).ravel())
-        refused, own_scores = self._learner.learn(delivery.events[rows], rivals)
-        scores = np.full((count if each else 0, 1 + each, 2), np.nan, np.float32)
-        if len(own_scores):
-            scores[rows] = own_scores
-        return rows[refused], scores

@@ -24,6 +24,7 @@ def warm_up(settings: Settings) -> None:
     learner = Learner(settings, Graph(settings))
     try:
         learner.learn(events)
+        learner.graph.remove(events[:1])
         learner.close_batch()
         learner.rehearse_once()
         learner.score(events[:1])

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from streamer.edge_rules import DEFAULT_TYPE
 from streamer.errors import InputError
-from streamer.events import DEFAULT_TYPE
-from streamer.sources.csv_format import SEPARATORS
-from streamer.sources.records import plain_name
+from streamer.sources.columns import plain_name
+from streamer.sources.csv_header import SEPARATORS
 
 COLUMNS = ["type", "id", "label"]
 
@@ -27,7 +27,7 @@ def read_labels(path: Path) -> pa.Table:
 
 def _parsed(text: str, path: Path) -> dict[tuple[str, str], str]:
     header = text.lstrip().partition("\n")[0]
-    separator = max(SEPARATORS, key=header.count)
+    separator = max(SEPARATORS.rstrip(" "), key=header.count)
     reader = csv.reader(
         io.StringIO(text, newline=""),
         delimiter=separator,

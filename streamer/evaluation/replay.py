@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from streamer.engine.repeats import Repeats
 from streamer.engine.streamer import Streamer
 from streamer.errors import InputError
 from streamer.evaluation.arrays import Array
@@ -27,14 +29,21 @@ def no_progress(done: int, total: int) -> None:
 class Replay:
     path: Path
     engine: Streamer
-    events: EventBatch  # in order of time
+    events: EventBatch  # those that add an edge, in order of time
+    _with_removals: EventBatch
+    _bounds: Array  # in that, where each event starts, with the removals that follow it
     report_progress: Progress
 
     def play(self, rows: slice, rivals: pa.Array | None = None) -> Array:
         """Learn these events. With `rivals`, returns the scores from just before each one."""
-        scores = self.engine.score_and_apply(Delivery(self.path.name, self.events[rows]), rivals)
+        events = self._with_removals[self._bounds[rows.start] : self._bounds[rows.stop]]
+        is_added = ~events.is_removal
+        if rivals is not None and not is_added.all():
+            each, owner = len(rivals) // is_added.sum(), (is_added.cumsum() - 1).clip(0)
+            rivals = rivals.take((owner[:, None] * each + np.arange(each)).ravel())
+        scores = self.engine.score_and_apply(Delivery(self.path.name, events), rivals)
         self.report_progress(rows.stop, len(self.events))
-        return scores
+        return scores if rivals is None else scores[is_added]
 
     def learn_until(self, stop: int) -> None:
         for start in range(0, stop, EVENTS_PER_CHUNK):
@@ -50,11 +59,15 @@ def replay_of(
     path: Path, config: Mapping[str, Any], report_progress: Progress = no_progress
 ) -> Iterator[Replay]:
     with Streamer(config=config) as engine:
-        with FileSource(path, engine.times, {}) as source:
+        with FileSource(path, engine.times, {}, engine.rulebook) as source:
             deliveries = list(source)
-        if not any(len(delivery.events) for delivery in deliveries):
+        if all(delivery.events.is_removal.all() for delivery in deliveries):
             raise InputError(f"{path}: nothing to test on, because the file holds no event")
         for delivery in deliveries:
             engine.ledger.enter(0, delivery.rejects)
         events = EventBatch.joined([delivery.events for delivery in deliveries])
-        yield Replay(path, engine, events, report_progress)
+        events = Repeats(engine.settings.repeats.window).without_repeats(events)
+        added = np.flatnonzero(~events.is_removal)
+        bounds = np.concatenate([[0], added[1:], [len(events)]])
+        additions = events if len(added) == len(events) else events[added]
+        yield Replay(path, engine, additions, events, bounds, report_progress)

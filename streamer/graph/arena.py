@@ -77,6 +77,20 @@ def held(ring: Record, limit: int) -> int:
 
 
 @inlined
+def shrink(
+    words: Array, free: Array, ring: Record, item_words: int, limit: int, count: int
+) -> None:
+    """Keep the first `count` items of the block, in that order, and release what they leave."""
+    start, exponent = ring.start * item_words, _size_class(held(ring, limit) * item_words)
+    while exponent > _size_class(count * item_words):
+        exponent -= 1
+        release(words, free, start + (1 << exponent), 1 << exponent)
+    if not count:
+        release(words, free, start, LINE_WORDS)
+    ring.added = count
+
+
+@inlined
 def latest(ring: Record, back: int, limit: int) -> int:
     """The index of the item added `back` items before the newest."""
     index: int = ring.start + ((ring.added - 1 - back) & (limit - 1))

@@ -17,9 +17,9 @@ from streamer.examples import (
     YOUTH,
     Examples,
 )
+from streamer.graph.arena import latest
 from streamer.graph.counters import age_at, read_counter, recency, total_before
 from streamer.graph.histories import latest_untied
-from streamer.graph.arena import latest
 from streamer.graph.layout import IN, OUT, GraphArrays
 from streamer.graph.pairs import read_pair
 from streamer.kernels import Array, Record, inlined, kernel

@@ -27,6 +27,7 @@ from streamer.graph.degrees import DegreeSampler
 from streamer.graph.ids import IdTable, texts_of
 from streamer.graph.layout import Events, GraphArrays, arena_over, index_position, slot_of
 from streamer.graph.metapaths import Path, channel_ends
+from streamer.graph.removal import NO_REMOVALS, Removals, remove_edges
 from streamer.graph.schema import UNKNOWN, Relation, Schema, relations_in
 from streamer.kernels import Array, Record, aligned_zeros, grown_length, kernel, with_room
 
@@ -73,7 +74,8 @@ class Graph:
         self.stream["pair_limit"] = settings.graph.pairs
         self.last_stored_number = layout.NO_NODE
         self._seen = np.zeros(1, np.bool_)
-        self._scratch = stage.new_scratch(self.reading.walkers)
+        self._scratch = stage.new_scratch(self.reading.walkers, settings.graph.history)
+        self._facts = settings.facts
         self._mirror_schema(0)
         self.settle_scales()
 
@@ -109,12 +111,13 @@ class Graph:
         examples: Examples[Array],
         rivals: pa.Array | None = None,
         features_one_in: int = 1,
+        removals: tuple[EventBatch, Array] | None = None,
     ) -> Examples[Array]:
         """Fill one blank row of `examples` for each event, then add the event.
 
         `rivals` names equally many other targets for each event. With it, the result holds examples
         for the true target and those, read at the same moment. In `examples`, only a random one
-        in `features_one_in` gets features.
+        in `features_one_in` gets features. `removals` come each with the event that it follows.
         """
         signature = self.arrays.relations[relation]
         src_type, dst_type = signature["src_type"].copy(), signature["dst_type"].copy()
@@ -136,16 +139,34 @@ class Graph:
         if self._by_degree:
             self._by_degree.catch_up(self.ids.types, self.arrays.nodes["events"])
             self._by_degree.draw(self.arrays.stream, columns, examples.candidates)
-        done = 0
+        done, gone = 0, NO_REMOVALS
+        if removals:
+            bounds = np.searchsorted(removals[1], np.arange(len(events) + 1))
+            gone = self._removals(removals[0])._replace(bounds=bounds)
         while done < len(events):
             self.reserve(HEADROOM_WORDS)
             done = stage.learn_events(
-                self.arrays, columns, done, self._scratch, examples, probes, features_one_in
+                self.arrays, columns, gone, done, self._scratch, examples, probes, features_one_in
             )
         return probes
 
+    def remove(self, edges: EventBatch) -> None:
+        remove_edges(self.arrays, self._removals(edges), 0, len(edges), self._scratch.entries)
+
     def read(self, events: EventBatch) -> Examples[Array]:
-        """Examples whose one candidate is the event's target. Unknown names read as blank."""
+        """Examples whose one candidate is the event's target."""
+        columns = self.look_up(events)
+        return self.read_slots(columns, columns.target[:, None])
+
+    def read_slots(self, events: Events, candidates: Array) -> Examples[Array]:
+        """With `candidates` [events, C] in place of the targets. For none, no feature is read."""
+        examples = blank_examples(len(candidates), candidates.shape[1], self.reading)
+        examples.candidates[...], examples.vectors_only[...] = candidates, not candidates.size
+        stage.read_examples(self.arrays, events, self._scratch, examples)
+        return examples
+
+    def look_up(self, events: EventBatch) -> Events:
+        """Unknown nodes are blank, and an unknown relation is MAX_RELATIONS."""
         distinct, places = relations_in(events)
         types, relations = self.schema.types, self.schema.relations
         ids = [
@@ -159,11 +180,7 @@ class Graph:
         src_type, relation, dst_type = np.array(ids, np.int32)[places].T.copy()
         source = self.ids.look_up(texts_of(src_type, events.src))
         target = self.ids.look_up(texts_of(dst_type, events.dst))
-        examples = blank_examples(len(events), 1, self.reading)
-        examples.candidates[:, 0] = target
-        columns = Events(events.time.copy(), source, relation, target, events.weight.copy())
-        stage.read_examples(self.arrays, columns, self._scratch, examples)
-        return examples
+        return Events(events.time.copy(), source, relation, target, events.weight.copy())
 
     def neighbourhoods(self, slots: Array, occasion: int) -> Neighbourhoods[Array]:
         """Of each distinct slot. The sample differs with `occasion`."""
@@ -207,6 +224,10 @@ class Graph:
             grown[:used] = arena.words[:used]
             self.arrays = self.arrays._replace(arena=arena_over(grown, arena.free))
 
+    def _removals(self, edges: EventBatch) -> Removals:
+        known = self.look_up(edges)
+        return Removals(known.source, known.relation, known.target, NO_REMOVALS.bounds)
+
     def _mirror_schema(self, first_changed: int) -> None:
         types, relations = self.schema.types, list(self.schema.relations)
 
@@ -220,6 +241,7 @@ class Graph:
         for number, relation in enumerate(relations[first_changed:], first_changed):
             row = self.arrays.relations[number]
             row["src_type"], row["dst_type"] = types[relation.src_type], types[relation.dst_type]
+            row["is_fact"] = relation.name in self._facts
             fill(self.arrays.matched[number], self.schema.matched_paths(number))
         self.arrays = self.arrays._replace(paths=np.zeros(len(self.schema.paths), layout.PATH))
         fill(self.arrays.paths, self.schema.paths)

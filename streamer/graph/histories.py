@@ -42,7 +42,7 @@ def remember(graph: GraphArrays, node: Record, channel: int, neighbour: int, tim
 def count_ties(entries: Array, ring: Record, time: int, limit: int) -> int:
     """How many of the newest entries are at `time`."""
     count = held(ring, limit)
-    if entries[latest(ring, 0, limit)].time != time:
+    if not count or entries[latest(ring, 0, limit)].time != time:
         return 0
     # Spares a hub the scan when one timestamp fills its history.
     if entries[latest(ring, count - 1, limit)].time == time:
@@ -51,6 +51,13 @@ def count_ties(entries: Array, ring: Record, time: int, limit: int) -> int:
     while entries[latest(ring, ties, limit)].time == time:
         ties += 1
     return ties
+
+
+@inlined
+def ageing_rate(graph: GraphArrays, channel: int) -> float:
+    """Turns ticks into an example's ages. A fact never ages."""
+    rate: float = 0 if graph.relations[channel // 2].is_fact else graph.stream[0].rates[0]
+    return rate
 
 
 @inlined
@@ -77,14 +84,14 @@ def _copy_latest(
     kind = OTHER_OUT if history.channel % 2 == OUT else OTHER_IN
     if history.channel == 2 * examples.relation[row] + OUT:
         kind = SAME_RELATION
-    column = start
+    column, rate = start, ageing_rate(graph, history.channel)
     for back in range(count_ties(entries, history.ring, time, limit), held(history.ring, limit)):
         if column >= stop:
             break
         entry = entries[latest(history.ring, back, limit)]
         if entry.time != time:
             examples.history[row, column] = slot_of(graph.slot_index, entry.neighbour)
-            examples.history_age[row, column] = age_at(time, entry.time) * stream.rates[0]
+            examples.history_age[row, column] = age_at(time, entry.time) * rate
             examples.history_kind[row, column] = kind
             column += 1
     return column
@@ -94,7 +101,7 @@ def _copy_latest(
 def _has_past(graph: GraphArrays, history: Record, time: int) -> bool:
     limit = graph.stream[0].history_limit
     oldest = latest(history.ring, held(history.ring, limit) - 1, limit)
-    has_past: bool = graph.arena.entries[oldest].time != time
+    has_past: bool = history.ring.added > 0 and graph.arena.entries[oldest].time != time
     return has_past
 
 
@@ -140,13 +147,14 @@ def read_latest(graph: GraphArrays, node: Record, time: int, slots: Array, ages:
     limit, filled = stream.history_limit, 0
     for index in range(node.directory.start, node.directory.start + node.directory.added):
         ring, enough = graph.arena.histories[index].ring, filled + len(slots)
+        ages_by = not graph.relations[graph.arena.histories[index].channel // 2].is_fact
         for back in range(count_ties(entries, ring, time, limit), held(ring, limit)):
             if filled == enough:
                 break
             entry = entries[latest(ring, back, limit)]
             if entry.time != time:
                 slot = slot_of(graph.slot_index, entry.neighbour)
-                _insert_by_age(slots, ages, filled, slot, float(age_at(time, entry.time)))
+                _insert_by_age(slots, ages, filled, slot, float(age_at(time, entry.time) * ages_by))
                 filled += 1
     for column in range(len(ages)):
         ages[column] *= stream.rates[0]

@@ -6,8 +6,9 @@ from streamer.config import MAX_HOPS
 from streamer.draws import WALK, below, draw, scramble
 from streamer.examples import BLANK, Examples
 from streamer.graph.arena import INSTANCE_WORDS, held, latest, push
-from streamer.graph.histories import NO_HISTORY, count_ties, find_history
-from streamer.graph.layout import NO_NODE, GraphArrays, slot_of
+from streamer.graph.histories import NO_HISTORY, ageing_rate, count_ties, find_history
+from streamer.graph.layout import NO_NODE, OUT, GraphArrays, slot_of
+from streamer.graph.pairs import is_removed
 from streamer.kernels import Array, Record, inlined, kernel, prefetch
 
 # A walker picks among this many of a history's latest entries.
@@ -129,6 +130,19 @@ def _edge_age(instance: Record, hop: int, time: int) -> float:
 
 
 @inlined
+def _has_removed_edge(graph: GraphArrays, node: Record, instance: Record) -> bool:
+    path, here = graph.paths[instance.path], node.number
+    for hop in range(path.hops):
+        there, channel = instance.nodes[hop], path.channels[hop]
+        source, target = (here, there) if channel % 2 == OUT else (there, here)
+        sender = graph.nodes[slot_of(graph.slot_index, source)]
+        if is_removed(graph.arena.pairs, sender, target, channel // 2):
+            return True
+        here = there
+    return False
+
+
+@inlined
 def read_instances(
     graph: GraphArrays,
     node: Record,
@@ -138,7 +152,7 @@ def read_instances(
     examples: Examples[Array],
     row: int,
 ) -> None:
-    """The fresh instances, then the pool's latest, less those with an edge at `time`."""
+    """The fresh instances, then the pool's latest, less those with an edge at `time` or removed."""
     limit = graph.reading[0].pool_limit
     for column in range(min(found + held(node.pool, limit), examples.instances.shape[1])):
         if column < found:
@@ -149,13 +163,13 @@ def read_instances(
         has_tie = False
         for hop in range(hops):
             has_tie |= _edge_age(instance, hop, time) == 0
-        if has_tie:
+        if has_tie or (graph.stream[0].removals and _has_removed_edge(graph, node, instance)):
             continue
         examples.instance_path[row, column] = instance.path
         for hop in range(hops):
             examples.instances[row, column, hop] = slot_of(graph.slot_index, instance.nodes[hop])
-            age = _edge_age(instance, hop, time)
-            examples.instance_age[row, column, hop] = age * graph.stream[0].rates[0]
+            rate = ageing_rate(graph, graph.paths[instance.path].channels[hop])
+            examples.instance_age[row, column, hop] = _edge_age(instance, hop, time) * rate
 
 
 @inlined

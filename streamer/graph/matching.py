@@ -89,7 +89,7 @@ def _entry(graph: GraphArrays, history: int, back: int) -> Record:
 
 @inlined
 def _leads_on(entry: Record, source: Record, time: int) -> bool:
-    leads: bool = entry.time != time and NO_NODE != entry.neighbour != source.number
+    leads: bool = entry.time != time and entry.neighbour != source.number
     return leads
 
 
@@ -160,7 +160,9 @@ def read_matches(
         backwards = path.channels[path.hops - 1] ^ 1
         for column, slot in enumerate(examples.candidates[row]):
             if slot != BLANK:
-                features = examples.candidate_features[row, column, MATCHES + rank * MATCH_FEATURES :]
+                features = examples.candidate_features[
+                    row, column, MATCHES + rank * MATCH_FEATURES :
+                ]
                 _meet(graph, graph.nodes[slot], backwards, time, prefixes, features)
         for item in prefixes.items[1 : count + 1]:
             prefixes.heads[item.number % BUCKETS] = 0

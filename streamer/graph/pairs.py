@@ -11,6 +11,7 @@ from streamer.graph.counters import count_event, read_counter, read_fact, total_
 from streamer.graph.layout import NO_NODE, Arena, GraphArrays
 from streamer.kernels import Array, Record, inlined, kernel
 
+NO_PAIR = -1
 BUCKET_SIZE = 8
 BUCKETS_PER_MASK = 64
 # A pair that is this many of the source's events back has a rank feature of about 1.
@@ -107,6 +108,35 @@ def count_pair(
     pair.sent_before = sent
     source.changed_buckets |= 1 << (bucket_of(source, partner) % BUCKETS_PER_MASK)
     return earlier
+
+
+@inlined
+def find_pair(pairs: Array, source: Record, partner: int, relation: int) -> int:
+    start, stop = bucket_span(pairs, source, bucket_of(source, partner))
+    for index in range(start, stop):
+        if pairs[index].partner == partner and pairs[index].relation == relation:
+            return index
+    return NO_PAIR
+
+
+@inlined
+def forget_pair(arena: Arena, source: Record, partner: int, relation: int) -> bool:
+    """The entry stays, with no events, so that its stored bucket is overwritten."""
+    index = find_pair(arena.pairs, source, partner, relation)
+    if index != NO_PAIR:
+        _clear(arena.words, index, 1)
+        arena.pairs[index].partner, arena.pairs[index].relation = partner, relation
+        source.changed_buckets |= 1 << (bucket_of(source, partner) % BUCKETS_PER_MASK)
+    return index != NO_PAIR
+
+
+@inlined
+def is_removed(pairs: Array, source: Record, partner: int, relation: int) -> bool:
+    """Of an edge that once was there. One that a full table has given up may count as removed."""
+    if not source.has_removals:
+        return False
+    index = find_pair(pairs, source, partner, relation)
+    return index == NO_PAIR or not pairs[index].counter.tied
 
 
 @inlined

@@ -11,10 +11,11 @@ from streamer.graph.counters import count_event, observe_gap
 from streamer.graph.features import read_features
 from streamer.graph.histories import read_history, read_latest, remember
 from streamer.graph.instances import blank_repeats, keep_in_pool, read_instances, walk_fresh
-from streamer.graph.layout import CLOCK_WINDOW, IN, INSTANCE, OUT, Events, GraphArrays
+from streamer.graph.layout import CLOCK_WINDOW, ENTRY, IN, INSTANCE, OUT, Events, GraphArrays
 from streamer.graph.matching import Prefixes, new_prefixes, read_matches
 from streamer.graph.negatives import draw_negatives
 from streamer.graph.pairs import count_pair
+from streamer.graph.removal import Removals, remove_edges
 from streamer.kernels import Array, inlined, kernel, prefetch
 
 EVENTS_AHEAD = 4
@@ -24,10 +25,11 @@ NODE_LINES = 4
 class Scratch(NamedTuple):
     fresh: Array  # INSTANCE, one for each walker
     prefixes: Prefixes
+    entries: Array  # ENTRY, as many as a history holds
 
 
-def new_scratch(walkers: int) -> Scratch:
-    return Scratch(np.zeros(walkers, INSTANCE), new_prefixes())
+def new_scratch(walkers: int, history_limit: int) -> Scratch:
+    return Scratch(np.zeros(walkers, INSTANCE), new_prefixes(), np.zeros(history_limit, ENTRY))
 
 
 @kernel
@@ -124,6 +126,7 @@ def _prefetch_ahead(graph: GraphArrays, slots: Array, event: int) -> None:
 def learn_events(
     graph: GraphArrays,
     events: Events,
+    removals: Removals,
     start: int,
     scratch: Scratch,
     examples: Examples[Array],
@@ -149,6 +152,9 @@ def learn_events(
         found = read_example(graph, events, event, scratch, examples, event)
         keep_in_pool(graph, graph.nodes[events.source[event]], scratch.fresh, found)
         examples.repeats[event] = _add_event(graph, events, event)
+        if len(removals.bounds):
+            first, stop = removals.bounds[event], removals.bounds[event + 1]
+            remove_edges(graph, removals, first, stop, scratch.entries)
     return len(events.time)
 
 

@@ -64,6 +64,19 @@ class DistancePreset(Preset):
         known = examples._replace(source=source, candidates=candidates)
         return self._plain(weights, known), -apart.square_().sum(2)
 
+    def queries(self, weights: Named, examples: Examples[Tensor]) -> Tensor:
+        """Two more columns carry the squared lengths that g needs."""
+        own, squares, ones = self._with_squares(examples.source)
+        return torch.cat([2 * own, -ones, -squares], 1)
+
+    def target_vectors(self, slots: Tensor) -> Tensor:
+        return torch.cat(self._with_squares(slots), 1)
+
+    def _with_squares(self, slots: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        rows = self.vectors.gather(self.vectors.if_trained(slots))
+        squares = rows.square().sum(1, keepdim=True)
+        return rows, squares, torch.ones_like(squares)
+
     def typical_decay(self) -> Tensor:
         """The median δ of trained nodes, as [relations, 1]."""
         stored = self.decays.values[self.decays.energy > 0, 0]

@@ -35,9 +35,8 @@ SOFT = 2.0
 BIAS = 1.0
 REP = 1.0
 INST = 1.0
-MATCH = 1
 CTX = 0
-WALKU=1.0
+WALKU = 1.0
 QUERY_PARTS = 3
 # Brings logs of counts, and inner products, to about the size of 1.
 INPUT_SCALE = 0.25
@@ -136,7 +135,6 @@ def intensity(
         products = torch.stack([*by_part, vector_term], 2)
         of_source = (1 + examples.source_features).log_().mul_(INPUT_SCALE)
         inputs = torch.cat([(1 + examples.candidate_features).log_(), products], 2)
-        if not MATCH: inputs[:, :, -27:-3] = 0
     own_bias, gate_bias, output_bias = (
         weights[name].index_select(0, examples.relation)
         for name in ("hidden_bias", "gate_bias", "output_bias")
@@ -181,10 +179,19 @@ class Hawkes(Preset):
         scores = self._intensity(weights, examples)
         return scores.log_intensity, scores.vector_term
 
+    def queries(self, weights: Named, examples: Examples[Tensor]) -> Tensor:
+        own = self.sources.gather(examples.source)
+        return query_of(query_parts(weights, examples, own, self.targets))
+
+    def target_vectors(self, slots: Tensor) -> Tensor:
+        return self.targets.gather(slots)
+
     def losses(self, weights: Named, examples: Examples[Tensor]) -> tuple[Tensor, Tensor]:
         scores = self._intensity(weights, examples)
         logistic, softmax = losses(scores)
-        return logistic + SOFT * vector_loss(scores.log_intensity) + softmax * (1 + examples.repeats) ** -REP, scores.log_intensity
+        return logistic + SOFT * vector_loss(scores.log_intensity) + softmax * (
+            1 + examples.repeats
+        ) ** -REP, scores.log_intensity
 
     def row_gradients(self, weights: Named, examples: Examples[Tensor], share: Tensor) -> RowSteps:
         own = self.sources.gather(examples.source).requires_grad_()

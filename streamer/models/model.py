@@ -15,7 +15,7 @@ from streamer.kernels import Array
 from streamer.models.cpu_rows import unit_vectors
 from streamer.models.hawkes import Hawkes
 from streamer.models.htne import Htne
-from streamer.models.preset import Preset, RowSteps
+from streamer.models.preset import Named, Preset, RowSteps
 from streamer.models.thine import Thine
 
 PRESETS: dict[str, Callable[[Settings, torch.device], Preset]] = {
@@ -74,10 +74,16 @@ class Model:
     @torch.no_grad()
     def score_terms(self, arrays: Examples[Array]) -> Array:
         """[B, C, 2]: the log-intensity, and the term that the vectors alone give."""
-        known = np.minimum(arrays.relation, self.weights.relations)
-        examples = self._tensors(arrays._replace(relation=known))
-        terms = self.preset.score(self.weights.named(self.weights.values), examples)
+        terms = self.preset.score(*self._inputs(arrays))
         return torch.stack(terms, 2).cpu().numpy()
+
+    @torch.no_grad()
+    def queries(self, arrays: Examples[Array]) -> Array:
+        """See `Preset.queries`."""
+        return self.preset.queries(*self._inputs(arrays)).cpu().numpy()
+
+    def target_vectors(self, slots: Array) -> Array:
+        return self.preset.target_vectors(torch.from_numpy(slots).to(self.device)).cpu().numpy()
 
     def learn(self, arrays: Examples[Array]) -> tuple[Examples[Array], Array] | None:
         """One step on a batch: the vectors from every event, the weights from those with features.
@@ -144,6 +150,11 @@ class Model:
             tensor.copy_(torch.from_numpy(small[name]))
         self.steps, self.skipped_steps = small["progress"].tolist()
         self.loss = float(small["loss"])
+
+    def _inputs(self, arrays: Examples[Array]) -> tuple[Named, Examples[Tensor]]:
+        """A relation with no weights yet takes the row of zeros."""
+        known = arrays._replace(relation=np.minimum(arrays.relation, self.weights.relations))
+        return self.weights.named(self.weights.values), self._tensors(known)
 
     def _descend(self, steps: RowSteps) -> None:
         for table, gradient in steps:

@@ -34,6 +34,13 @@ class Preset(ABC):
         """The log-intensities, and the term that the vectors alone give, each [B, C]."""
 
     @abstractmethod
+    def queries(self, weights: Named, examples: Examples[Tensor]) -> Tensor:
+        """[B, width]: the inner product with a row of `target_vectors` is the vector term."""
+
+    @abstractmethod
+    def target_vectors(self, slots: Tensor) -> Tensor: ...
+
+    @abstractmethod
     def losses(self, weights: Named, examples: Examples[Tensor]) -> tuple[Tensor, Tensor]:
         """Each event's loss, differentiable in the weights, and the log-intensities."""
 

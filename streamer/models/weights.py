@@ -36,7 +36,11 @@ class Weights:
     """Named tensors, then one row per relation, all parts of one vector for the optimiser."""
 
     def __init__(
-        self, shared: Mapping[str, Tensor], per_relation: Mapping[str, int], device: torch.device, layers: Collection[str] = ()
+        self,
+        shared: Mapping[str, Tensor],
+        per_relation: Mapping[str, int],
+        device: torch.device,
+        layers: Collection[str] = (),
     ) -> None:
         """`per_relation` gives the width of each group of columns. They start at zero."""
         self._shapes = {name: tensor.shape for name, tensor in shared.items()}

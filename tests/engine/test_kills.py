@@ -29,7 +29,7 @@ from streamer.sources import files
 from streamer.store import Store
 
 plan, done = json.loads(sys.argv[1]), 0
-files.FileSource = functools.partial(files.FileSource, chunk_rows=100)
+files.FileSource.__init__ = functools.partialmethod(files.FileSource.__init__, chunk_rows=100)
 
 def die():
     os.kill(os.getpid(), plan["signal"])

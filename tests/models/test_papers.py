@@ -66,7 +66,7 @@ def scrambled(preset):
     for name, spread, width in ("vectors", 0.25, DIM), ("decays", 1.5, 1):
         rows = spread * torch.randn(NODES, width, generator=generator)
         model.tables[name].assign(torch.arange(1, NODES + 1), rows)
-    model.preset.vectors.energy[1:] = 1
+    model.preset.vectors.energy[1 : NODES + 1] = 1
     model.weights.values.normal_(generator=generator)
     return model
 

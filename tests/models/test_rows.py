@@ -85,7 +85,7 @@ def test_the_cpu_form_follows_the_general_one_over_many_steps(dim):
         pull = normal(draws, 20, 3, dim)
         for table in tables:
             table.descend(dense_gradient(slots, table.gather(slots) - pull), RATE)
-    assert_close(tables[0].values, tables[1].values, rtol=1e-4, atol=1e-4)
+    assert_close(*(table.values[: NODES + 1] for table in tables), rtol=1e-4, atol=1e-4)
 
 
 @each_form

@@ -67,11 +67,13 @@ def test_ties_stay_hidden_when_two_timestamps_interleave(engine):
     assert LEAST_AP <= precision_while_learning(engine, events) <= MOST_AP
 
 
-def test_the_measure_would_notice_a_graph_that_saw_each_event_before_its_score(engine):
+def test_the_measure_would_notice_events_that_were_learned_before_their_score(engine):
     events = independent_pairs()[:5000]
-    twice = events.take(np.arange(len(events)).repeat(2))
-    previewed = twice.set_column(0, "timestamp", pa.array(np.arange(len(twice))))
-    assert precision_while_learning(engine, previewed) > MOST_AP + 10
+    with engine() as streamer:
+        streamer.learn(events)
+        rivals = events.set_column(2, "dst", rivals_for(events))
+        scores = [streamer.score(each.drop_columns("timestamp")) for each in (events, rivals)]
+    assert precision(*scores) > MOST_AP + 10
 
 
 def test_the_measure_would_notice_ties_that_the_graph_did_not_hide(engine):
