@@ -17,6 +17,8 @@ from streamer.events import MAX_TICKS, EventBatch
 SOURCE_FIELD = "__source"
 _WRAPPER = {"schema", "payload"}
 _SIDES = {"c": ("after",), "r": ("after",), "u": ("before", "after"), "d": ("before",), "m": ()}
+# Where a change stands in the log of PostgreSQL, MySQL, SQL Server or Oracle.
+_LOG_POSITION = ("lsn", "file", "pos", "row", "change_lsn", "event_serial_no", "scn")
 _NO_ROW = {
     "before": "the change does not hold the row as it was, so the edges to remove are unknown; "
     "in PostgreSQL, give the table REPLICA IDENTITY FULL",
@@ -42,6 +44,7 @@ class Changes:
         if (envelope := self.envelopes.get(row)) is None:
             return event_id
         change = [envelope["op"], self.milliseconds[row].item(), envelope.get("before")]
+        change += map(envelope["source"].get, _LOG_POSITION)
         try:
             text = _encode([*change, envelope.get("after")])
         except (TypeError, ValueError, RecursionError):  # Python's own values, such as odd keys.
@@ -73,11 +76,12 @@ def net_edges(before: EventBatch, after: EventBatch) -> EventBatch:
     An edge's `place` tells its record.
     """
     old, new = _identities(before), _identities(after)
-    shared = Counter(old) & Counter(new)
-    gone = before[_beyond(old, shared.copy())]
-    gone = gone[np.flatnonzero(~gone.is_removal)]
+    # A removal takes every copy of an edge, so one that is left in `after` must not have one.
+    kept = set(new)
+    is_gone = np.array([edge not in kept for edge in old], np.bool_)
+    gone = before[np.flatnonzero(is_gone & ~before.is_removal)]
     removals = replace(gone, is_removal=np.ones(len(gone), np.bool_))
-    return EventBatch.joined([removals, after[_beyond(new, shared)]])
+    return EventBatch.joined([removals, after[_beyond(new, Counter(old))]])
 
 
 def _has_envelope_keys(keys: Set[Any]) -> bool:

@@ -167,6 +167,10 @@ def _times(
     if records.arrival is not None and (dated := is_missing & (records.arrival >= 0)).any():
         stamps, is_missing = with_dates(stamps, dated, records.arrival), is_missing & ~dated
     ticks, outside = times.ticks(stamps, voters)
+    if changes and (is_known := changes.milliseconds >= 0).any():
+        # A row's time may be local, or finer than the log's, and so sort it after its own delete.
+        changed = with_dates(stamps, is_known, changes.milliseconds)
+        ticks = np.minimum(ticks, times.ticks(changed, np.zeros_like(voters))[0])
     flaws = reasons(book.timestamp, cells, outside | unreadable)
     if is_missing.any() and default is None:
         flaws |= flawed(is_missing, f"{label(book.timestamp)} is missing or empty")

@@ -1,3 +1,5 @@
+import json
+
 import pyarrow as pa
 import pytest
 
@@ -63,3 +65,22 @@ def test_only_the_very_same_change_has_the_same_event_id():
     events = deliver([*rows, rows[0] | {"ts_ms": 1}]).events
     ids = events.event_id.filter(events.starts_record).to_pylist()
     assert (len(set(ids)), ids[3]) == (3, ids[0])
+
+
+def test_a_change_made_again_in_the_same_instant_is_no_repeat():
+    row = change("c", None, OLD)
+    events = deliver([row | {"source": row["source"] | {"pos": at}} for at in (4, 9, 4)]).events
+    first, second, retried = events.event_id.drop_null().to_pylist()
+    assert first == retried != second
+
+
+def test_an_edge_that_the_row_still_gives_is_not_removed():
+    before, after = OLD | {"tags": ["a", "a", "b"]}, OLD | {"tags": ["a"]}
+    assert edges_of(deliver([change("u", before, after)]).events) == ["-p tag b"]
+
+
+def test_a_file_never_sorts_an_insert_after_its_delete(reader):
+    row = {"src": 1, "dst": 2, "time": "2024-01-31T12:00:00.5"}
+    rows = change("c", None, row, 1706702400), change("d", row, None, 1706702400)
+    reader.read("".join(json.dumps(each) + "\n" for each in rows))
+    assert [e for d in reader.deliveries for e in edges_of(d.events)] == ["1 link 2", "-1 link 2"]
