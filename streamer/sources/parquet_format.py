@@ -28,7 +28,10 @@ def parquet_blocks(file: IO[bytes], source: str, book: Rulebook) -> Iterator[Blo
 
     try:
         # A buffer, or else a whole row group is read at once, however large it is.
-        reader = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+        # Spark's INT96 times would wrap around in nanoseconds, the year 9999 to 1815.
+        reader = pq.ParquetFile(
+            file, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us"
+        )
         names = reader.schema_arrow.names
         batch_rows = max(1, min(_BATCH_ROWS, _BATCH_CELLS // max(1, len(names))))
         first_row = 1

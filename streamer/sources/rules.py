@@ -18,9 +18,11 @@ from streamer.sources.scopes import Scope
 from streamer.sources.showing import shown
 from streamer.sources.stamps import MISSING, read_stamps, with_dates
 from streamer.sources.times import TimeBase
-from streamer.sources.values import read_names, repeated
+from streamer.sources.values import is_among, repeated
 
 NO_TIME = MAX_TICKS
+# How exports write a missing value. As an event id, one would make repeats of all such records.
+_WRITTEN_NULLS = ("NULL", "\\N", "None", "nan", "NaN", "NA", "N/A", "#N/A")
 
 
 @dataclass(frozen=True)
@@ -134,15 +136,16 @@ def _mapped(records: Records, fields: Fields, book: Rulebook) -> Mapped:
 
 
 def _event_ids(records: Records, fields: Fields, book: Rulebook) -> tuple["pa.Array | None", Flaws]:
-    if (cells := fields.cells(book.event_id)) is None:
+    if (names := fields.names(book.event_id, are_ids=True)) is None:
         return None, {}
-    ids, is_blank, flaws = read_names(cells, book.input.placeholders)
-    if is_blank is not None:
-        ids = pc.if_else(is_blank, None, ids)
+    ids, is_blank, flaws = names
+    is_void = is_among(ids, _WRITTEN_NULLS) | (False if is_blank is None else is_blank)
+    if is_void.any():
+        ids = pc.if_else(is_void, None, ids)
     if changes := records.changes:
         texts = enumerate(ids.to_pylist())
         ids = pa.array([text and changes.identity(row, text) for row, text in texts], TEXT)
-    return ids, reasons(book.event_id, cells, flaws)
+    return ids, flaws
 
 
 def _times(

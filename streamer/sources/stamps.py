@@ -1,5 +1,6 @@
 """Timestamps as they were written, before the unit of a number is known."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import NamedTuple
@@ -17,6 +18,8 @@ NUMBER, DATE, MISSING, UNREADABLE = range(4)
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 NANOSECONDS_PER = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+# Python would take the offset of `2024-01-31+02:00` for a time of day.
+_DATE_AND_OFFSET = re.compile(r"\d{4}-\d\d-\d\d[+-]")
 _NOT_A_TIME = (
     "is neither a number nor an ISO 8601 date; write it like 2024-01-31T12:00:00Z "
     "or set time.format, as day and month are never guessed"
@@ -137,6 +140,8 @@ def _microseconds(text: str, format: str = "") -> int | None:
     try:
         if format:
             moment = datetime.strptime(text, format)
+        elif _DATE_AND_OFFSET.match(text):
+            return None
         else:
             moment = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
     except ValueError:

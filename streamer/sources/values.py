@@ -24,7 +24,7 @@ from streamer.sources.cells import (
 
 LEAST_WEIGHT = float(np.finfo(np.float32).tiny)
 # As pandas and spreadsheets write integers that they have held as floats.
-_WRITTEN_FLOAT = r"^-?(?:0|[1-9]\d*)\.0+$|^-?\d(?:\.\d+)?[eE]\+\d+$"
+_WRITTEN_FLOAT = r"^-?(?:0|[1-9]\d*)\.0+$|^-?\d(?:[.,]\d+)?[eE]\+\d+$"
 _EXACT_FLOAT = r"^(-?(?:0|[1-9]\d{0,14}))\.0+$"
 
 _GROUPED = r"^[1-9]\d?\d?(?:[{0}]\d\d\d)+(?:[{1}]\d*)?$"

@@ -1,6 +1,7 @@
 import gzip
 import io
 import os
+from datetime import UTC, datetime
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -82,6 +83,23 @@ def test_csv_ids_that_were_saved_as_floats_are_never_guessed(reader, treatment, 
     written = ["7", "1.5", "v1.0", "42.0", "1.23457E+18"]
     assert [src for _, src, _ in reader.read(csv_of((1, each, "b") for each in written))] == ids
     assert ["float" in reject.reason for reject in reader.rejects] == [True] * (5 - len(ids))
+
+
+def test_ids_that_a_spreadsheet_rounded_are_rejected_with_a_decimal_comma_too(reader):
+    rows = ["1,23457E+18;b;1;", "a;b;2;1.23457E+18", "a;b;3;", "a;b;4;"]
+    reader.read("src;dst;time;event_id\n" + "\n".join(rows))
+    assert reader.rejected_lines() == [2, 3]
+
+
+def test_a_written_null_is_no_event_id(reader):
+    reader.read("time,src,dst,event_id\n1,a,b,NULL\n2,a,b,\\N\n3,a,b,null\n4,a,b,x\n")
+    assert reader.deliveries[0].events.event_id.to_pylist() == [None, None, None, "x"]
+
+
+def test_a_far_date_from_spark_does_not_wrap_around(reader):
+    rows = [(datetime(9999, 1, 1, tzinfo=UTC), "a", "b")]
+    [(time, *_)] = reader.read(parquet_of(rows, use_deprecated_int96_timestamps=True))
+    assert time == "9999-01-01T00:00:00Z"
 
 
 @pytest.mark.parametrize(
@@ -173,6 +191,7 @@ def test_bad_text_in_parquet_is_one_reject(reader):
         ("1700000000,5,6\n", "time may not be last.*input.columns"),
         ("2024-01-31,5,123456789012\n", "time may not be last"),
         ("1700000000,a,b\n", "input.columns"),
+        (HEADER + "2024-01-31+02:00,a,b\n", "set time.format"),
         ("1 2 1 1700000000\n", "input.columns"),
         (HEADER + "1,,b\n2,a,null\n", "none of the 2 records gives an edge"),
         ("timestamp,src,dst,SRC\n1,a,b,c\n", "more than one column"),
