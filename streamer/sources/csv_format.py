@@ -22,6 +22,8 @@ from streamer.sources.rulebook import Rulebook, columns_of
 
 MAX_LINES_PER_RECORD = 1000
 _QUOTED_TEXT = r'[^"]*(?:""[^"]*)*'
+# With a space, since `#python` may well be an id.
+_COMMENT = r"^[#%]+[ \n]"
 _STARTS_LIKE_A_TIME = re.compile(rb'[ "]*[+-]?\d')
 
 
@@ -29,7 +31,7 @@ class Dialect:
     """The grammar of the records under a header."""
 
     def __init__(self, header: Header, book: Rulebook) -> None:
-        self.separator, self._width, self._columns, self._padded, _ = header
+        self.separator, self._width, self._columns, self._padding, _, self._has_comments = header
         spellings = (name for path in book.timestamp for name in columns_of(path))
         self._time_column = next(self._columns[name] for name in spellings if name in self._columns)
         separator = f"[{self.separator}]"
@@ -37,6 +39,12 @@ class Dialect:
         self._pattern = f"^{separator.join([field] * self._width)}\n$"
         self._field = re.compile(f"({field})(?:{separator}|\n\\Z)".encode())
         self._opens_quotes = re.compile(f'(?:{field}{separator})*"{_QUOTED_TEXT}'.encode())
+
+    def may_start_records(self, lines: pa.Array) -> NDArray[np.bool_]:
+        filled = has_content(lines, self.separator)
+        if not self._has_comments:
+            return filled
+        return filled & ~mask(pc.match_substring_regex(lines, _COMMENT))
 
     def tidied(self, lines: pa.Array) -> pa.Array:
         """Where spaces separate, any run of them does, unless quotes might hold it."""
@@ -99,9 +107,9 @@ class Dialect:
             ),
         )
         columns = {name: table[str(at)].combine_chunks() for name, at in self._columns.items()}
-        if self._padded:
+        if self._padding:
             for name, cells in columns.items():
-                columns[name] = pc.replace_substring_regex(cells, '^ (?:"([^"]*)"$)?', r"\1")
+                columns[name] = pc.replace_substring_regex(cells, self._padding, r"\1")
         return columns
 
     def _fields(self, record: bytes) -> list[bytes]:
@@ -143,7 +151,7 @@ def csv_blocks(
             place, blank = np.empty(0, np.int64), filled[0] if len(filled) else len(lines)
             block = Block(Records(f"{source} line", place, {}, str), lines[:blank], place)
         else:
-            starts = has_content(lines, dialect.separator)
+            starts = dialect.may_start_records(lines)
             starts[:first_record] = False
             block = _block(dialect, source, lines, starts, first_line, at_end, unterminated)
         yield block

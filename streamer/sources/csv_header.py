@@ -1,6 +1,7 @@
 """Finds where a CSV file's records start, what separates their fields, and what those are."""
 
 import csv
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ MAX_TITLE_LINES = 100
 _NAMED_SEPARATORS = {"auto": SEPARATORS, "tab": "\t", "space": " "}
 _COMMENT_SIGNS = ("#", "%")
 _EDGE_LIST = ("src", "dst", "timestamp")
+_SPACE_AFTER = '^ (?:"([^"]*)"$)?'  # under `a, b, c`
+_SPACES_AROUND = "(?s)^ *(.*?) *$"  # under `a | b | c`, as psql aligns its columns
 # A title can look like a record, so a file has no header only if none of these first lines is one.
 _DOUBTFUL_LINES = 5
 # The years 1979 to 2096 in seconds, milliseconds, microseconds and nanoseconds, as pairs of bounds.
@@ -28,9 +31,10 @@ class Header(NamedTuple):
     separator: str
     width: int
     columns: dict[str, int]
-    # Under `a, b, c` the space belongs to the separator, and not to the id after it.
-    is_padded: bool
+    # A pattern for the spaces that are no part of a field, around its text as the first group.
+    padding: str
     lines: int  # how many of the lines given are not records
+    has_comments: bool  # whether they may stand among the records too
 
 
 def find_header(lines: Sequence[bytes], at_end: bool, book: Rulebook, source: str) -> Header | None:
@@ -50,14 +54,23 @@ def find_header(lines: Sequence[bytes], at_end: bool, book: Rulebook, source: st
         for separator in separators:
             names = _split(text.removeprefix("# "), separator)
             if _is_header(names, book):
-                return _header(text, separator, names, index + 1, book, source)
+                # Prose can hold the words "from", "to" and "date", so the records must agree.
+                below = [texts[each] for each in plain if each > index][:_DOUBTFUL_LINES]
+                is_sure = separator != " " and index in plain
+                if is_sure or any(len(_split(each, separator)) == len(names) for each in below):
+                    has_comments = index not in plain
+                    return _header(text, separator, names, index + 1, has_comments, book, source)
+                if not is_all and len(below) < _DOUBTFUL_LINES:
+                    return None
             if separator != " " or len(separators) == 1:
                 best = max(best, (_likeness(names, book), names), key=lambda each: each[0])
     if bare and (is_all or len(texts) >= plain[0] + _DOUBTFUL_LINES):
         separator, columns = bare
-        if not book.input.columns:
+        if not book.input.columns and (named := _named_in(texts[: plain[0]], book)):
+            columns = named
+        elif not book.input.columns:
             _require_time_last([_split(text, separator) for text in searched[plain[0] :]], source)
-        return _header(texts[plain[0]], separator, columns, plain[0], book, source)
+        return _header(texts[plain[0]], separator, columns, plain[0], True, book, source)
     if is_all and texts:
         try:
             find_columns(best[1], book, source)
@@ -82,14 +95,35 @@ def _is_header(names: list[str], book: Rulebook) -> bool:
 
 
 def _likeness(names: list[str], book: Rulebook) -> tuple[int, int]:
-    return len(match_columns(names, book)), len(names)
+    try:
+        return len(match_columns(names, book)), len(names)
+    except ColumnsError:
+        return 0, 0
+
+
+def _named_in(comments: list[str], book: Rulebook) -> list[str] | None:
+    """An edge list's columns, from a comment such as `#time src dst` or `% Format: t, from, to`."""
+    for comment in reversed(comments):
+        names = re.findall(r"\w+", comment.rpartition(":")[2])
+        if _likeness(names, book) == (len(_EDGE_LIST), len(_EDGE_LIST)):
+            return names
+    return None
 
 
 def _header(
-    text: str, separator: str, names: Sequence[str], lines: int, book: Rulebook, source: str
+    text: str,
+    separator: str,
+    names: Sequence[str],
+    lines: int,
+    has_comments: bool,
+    book: Rulebook,
+    source: str,
 ) -> Header:
-    is_padded = separator != " " and text.count(separator + " ") == len(names) - 1
-    return Header(separator, len(names), find_columns(names, book, source), is_padded, lines)
+    gaps, padding = len(names) - 1, ""
+    if separator != " " and text.count(separator + " ") == gaps:
+        padding = _SPACES_AROUND if text.count(" " + separator) == gaps else _SPACE_AFTER
+    columns = find_columns(names, book, source)
+    return Header(separator, len(names), columns, padding, lines, has_comments)
 
 
 def _bare(text: str, separators: str, book: Rulebook) -> tuple[str, Sequence[str]] | None:

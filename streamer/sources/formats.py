@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -20,6 +21,8 @@ from streamer.sources.rulebook import Rulebook
 
 PIECE_BYTES = 2**22
 _GZIP_MAGIC = b"\x1f\x8b"
+# A brace alone is not enough: Windows writes GUIDs in braces.
+_OPENS_OBJECT = re.compile(rb"""\{\s*(?:["'}]|\w+:|$)""")
 
 
 class _Rewound(io.RawIOBase):
@@ -98,7 +101,7 @@ def _is_json(opening: list[bytes], source: str) -> bool:
             f"{source}: this is one JSON array; write one object per line, as `jq -c '.[]'` does"
         )
     is_header = b"timestamp" in first.lower() and b'":' not in first
-    if first.startswith(b"{") or (opening[-1].startswith(b"{") and not is_header):
+    if _OPENS_OBJECT.match(first) or (_OPENS_OBJECT.match(opening[-1]) and not is_header):
         return True
     if b"\0" in first or not (is_header or first.isascii() or _is_printable(first)):
         raise InputError(

@@ -40,6 +40,13 @@ FORMS = {
     "common names in json": JSON.replace("src", "from").replace("dst", "to").encode(),
     "no header": "007,NA,1\n1234567890123456789,é x,2\n".encode(),
     "edge list": '# a comment\n 007 \t NA  1\n1234567890123456789 "é x" 2\n'.encode(),
+    "comments among edges": "007\tNA\t1\n# part 2\n%\n1234567890123456789\té x\t2\n".encode(),
+    "columns in a comment": '#Format: t, from, to\n1 007 NA\n2 1234567890123456789 "é x"'.encode(),
+    "title with column names": ("Sales from shops to people by date\n" + CSV).encode(),
+    "comment with column names": (
+        '# From a to b at time t\n007 NA 1\n1234567890123456789 "é x" 2\n'.encode()
+    ),
+    "aligned": CSV.replace(",", "  |  ").encode(),
     "header as a comment": ("# " + CSV).encode(),
     "extra columns": CSV.replace("\n", ',"x\n""y""",\n').replace('"x\n""y"""', "note", 1).encode(),
 }
@@ -89,6 +96,11 @@ def test_ids_that_a_spreadsheet_rounded_are_rejected_with_a_decimal_comma_too(re
     rows = ["1,23457E+18;b;1;", "a;b;2;1.23457E+18", "a;b;3;", "a;b;4;"]
     reader.read("src;dst;time;event_id\n" + "\n".join(rows))
     assert reader.rejected_lines() == [2, 3]
+
+
+@pytest.mark.parametrize("header", ["", "src,dst,time\n"])
+def test_an_id_in_braces_does_not_make_json_of_csv(reader, header):
+    assert reader.read(header + "{6F96-19FF},b,1\n") == [(1, "{6F96-19FF}", "b")]
 
 
 def test_a_written_null_is_no_event_id(reader):
@@ -191,6 +203,7 @@ def test_bad_text_in_parquet_is_one_reject(reader):
         ("1700000000,5,6\n", "time may not be last.*input.columns"),
         ("2024-01-31,5,123456789012\n", "time may not be last"),
         ("1700000000,a,b\n", "input.columns"),
+        ("# src dst weight\n1 2 5\n", "no column timestamp"),
         (HEADER + "2024-01-31+02:00,a,b\n", "set time.format"),
         ("1 2 1 1700000000\n", "input.columns"),
         (HEADER + "1,,b\n2,a,null\n", "none of the 2 records gives an edge"),
