@@ -70,7 +70,7 @@ class EdgeRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 raise ValueError(f"{name[:60]!r} cannot name a type or relation")
         if not all(self.fields().values()):
             raise ValueError("a list of fields is empty")
-        self.arrays()
+        self._require_need_of(self.arrays())
 
     def fields(self) -> dict[str, tuple[FieldPath, ...]]:
         """The paths of each part of the edge that comes from the record."""
@@ -97,6 +97,16 @@ class EdgeRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 )
         return deepest.arrays
 
+    def _require_need_of(self, arrays: tuple[Keys, ...]) -> None:
+        """An empty array gives no edge, which would defeat a fallback or an `unless` within it."""
+        needs = [*self.fields().values(), *([path] for path, _ in conditions(self.where))]
+        if not any(all(path.arrays == arrays for path in paths) for paths in needs):
+            path = next(path for path in self.paths() if path.arrays == arrays)
+            raise ValueError(
+                f"only {path.text} enters its array, so records with no element there would lose "
+                "their edge; give a fallback a rule of its own, and filter with `where`"
+            )
+
 
 def conditions(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[FieldPath, list[str]]]:
     """Each field of a filter, with the texts that match. TOML nests a key that has a dot."""
@@ -115,7 +125,10 @@ def conditions(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[Fie
 
 def _spellings(value: str | int) -> list[str]:
     text = str(value)
-    return [text, text.lower(), text.upper()] if isinstance(value, bool) else [text]
+    if isinstance(value, bool):
+        return [text, text.lower(), text.upper()]
+    # In CSV from pandas, a column of integers has fractions once it has a blank.
+    return [text, f"{text}.0"] if isinstance(value, int) else [text]
 
 
 def _is_name(text: str) -> bool:

@@ -19,6 +19,10 @@ NUMBER_PATTERN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _ARROW_TYPES = {str: TEXT, int: pa.int64(), float: pa.float64()}
 
 
+class NotJson(str):
+    """Text such as `{a,b}` or `['a', 'b']`, which a path has tried to enter."""
+
+
 def mask(flags: pa.Array) -> NDArray[np.bool_]:
     """Arrow booleans for NumPy, null being false."""
     if flags.null_count:
@@ -162,6 +166,9 @@ def _mixed_text(values: list[Any], whole: bool) -> tuple[pa.Array, Flaws]:
         kind, rows = groups.pop()
         if issubclass(kind, dict | list | tuple | set | np.ndarray):
             flaws |= dict.fromkeys(rows, NESTED)
+            continue
+        if kind is NotJson:
+            flaws |= dict.fromkeys(rows, "looks nested, but is not JSON; export it as JSON")
             continue
         try:
             text, own_flaws = as_text(_arrow_of(kind, [values[row] for row in rows]), whole=whole)

@@ -11,13 +11,16 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamer.edge_rules import FieldPath, Keys
-from streamer.sources.cells import Cells, as_list, cell, filled, taken
+from streamer.sources.cells import Cells, NotJson, as_list, cell, filled, taken
+from streamer.sources.json_format import decode_each
 from streamer.sources.records import Columns
 
 MAX_EDGES = 10_000
 # A value from outside an array is copied to each element, so a small record could fill the memory.
 MAX_COPIED_BYTES = 2**22
 _HARMLESS_COPIES = 64
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+_BRACKETS = ("[]", "{}", b"[]", b"{}")
 
 
 class Scope:
@@ -122,19 +125,42 @@ def _is_list(kind: pa.DataType) -> bool:
 
 def _elements_of(value: Any) -> Sequence[Any]:
     """A lone value counts as an array of one."""
+    value = _opened(value)
     if isinstance(value, np.ndarray):
         return list(np.atleast_1d(value))
     if isinstance(value, list | tuple):
         return value
-    return () if value is None else (value,)
+    # `{}` is also PostgreSQL's empty array.
+    return () if value is None or (isinstance(value, dict) and not value) else (value,)
+
+
+def _opened(value: Any) -> Any:
+    """Databases and CSV hold nested values as JSON text."""
+    if type(value) not in (str, bytes) or value[:1] + value[-1:] not in _BRACKETS:
+        return value
+    text = value.encode(errors="replace") if isinstance(value, str) else value
+    [decoded], is_broken = decode_each([text])
+    return NotJson(text.decode(errors="replace")) if is_broken else decoded
+
+
+def _member(value: Any, key: str) -> Any:
+    if value is None:
+        return None
+    value = _opened(value)
+    if isinstance(value, dict):
+        return value.get(key)
+    return value if isinstance(value, NotJson) else None
 
 
 def _descend(cells: "Cells | None", keys: Keys) -> "Cells | None":
     for key in keys:
         if cells is None:
             break
-        if isinstance(cells, list):
-            cells = [each.get(key) if isinstance(each, dict) else None for each in cells]
+        if isinstance(cells, list) or cells.type in _TEXT_TYPES:
+            cells = [
+                each.get(key) if isinstance(each, dict) else _member(each, key)
+                for each in as_list(cells)
+            ]
         elif pa.types.is_struct(cells.type) and cells.type.get_field_index(key) >= 0:
             cells = pc.struct_field(cells, [cells.type.get_field_index(key)])
         elif pa.types.is_map(cells.type) and cells.type.key_type in (

@@ -202,3 +202,30 @@ def test_any_record_has_one_outcome_whatever_stands_beside_it(rows):
 
     apart = [outcome([row]) for row in rows]
     assert outcome(rows) == tuple([item for each in apart for item in each[n]] for n in (0, 1))
+
+
+def test_paths_enter_json_that_is_held_as_text(reader):
+    reader.configure(**CONFIG)
+    frame = pd.DataFrame(ORDERS)
+    frame[["user", "items"]] = frame[["user", "items"]].map(json.dumps)
+    reader.read(frame.to_csv())
+    check_orders(reader.deliveries)
+    check_orders([deliver_table(frame, TimeBase(), reader.book)])
+
+
+@pytest.mark.parametrize("path", ["b[]", "b[].id"])
+@pytest.mark.parametrize("text", ["{x,y}", "[{'id': 'x'}]"])
+def test_an_array_written_in_another_way_is_no_id(text, path):
+    with pytest.raises(InputError, match="is not JSON"):
+        mapped([{"time": 1, "a": 1, "b": text}], {"src": "a", "dst": path})
+
+
+@pytest.mark.parametrize("part", [{"dst": ["items[].sku", "sku"]}, {"unless": {"flags[]": "bot"}}])
+def test_a_rule_that_an_empty_array_would_defeat_is_refused(part):
+    with pytest.raises(SettingsError, match="would lose their edge"):
+        mapped([], {"src": "a", "dst": "b"} | part)
+
+
+def test_a_filter_on_a_number_matches_it_as_pandas_writes_it(reader):
+    reader.configure(mapping={"edges": [{"src": "a", "dst": "b", "unless": {"bot": 1}}]})
+    assert reader.read("time,a,b,bot\n1,a,b,1.0\n2,a,b,\n") == [(2, "a", "b")]
