@@ -47,7 +47,8 @@ def find_header(lines: Sequence[bytes], at_end: bool, book: Rulebook, source: st
         raise InputError(
             f"{source}: the first line is not a CSV header; end each line with LF or CRLF"
         )
-    bare = _bare(texts[plain[0]], separators, book) if plain else None
+    declared = book.input.columns or _named_in(texts[: plain[0]] if plain else [], book)
+    bare = _bare(texts[plain[0]], separators, declared, book) if plain else None
     searched = texts[: plain[0] + _DOUBTFUL_LINES] if bare else texts
     best: tuple[tuple[int, int], list[str]] = (-1, 0), []
     for index, text in enumerate(searched):
@@ -66,9 +67,7 @@ def find_header(lines: Sequence[bytes], at_end: bool, book: Rulebook, source: st
                 best = max(best, (_likeness(names, book), names), key=lambda each: each[0])
     if bare and (is_all or len(texts) >= plain[0] + _DOUBTFUL_LINES):
         separator, columns = bare
-        if not book.input.columns and (named := _named_in(texts[: plain[0]], book)):
-            columns = named
-        elif not book.input.columns:
+        if not declared:
             _require_time_last([_split(text, separator) for text in searched[plain[0] :]], source)
         return _header(texts[plain[0]], separator, columns, plain[0], True, book, source)
     if is_all and texts:
@@ -101,13 +100,13 @@ def _likeness(names: list[str], book: Rulebook) -> tuple[int, int]:
         return 0, 0
 
 
-def _named_in(comments: list[str], book: Rulebook) -> list[str] | None:
+def _named_in(comments: list[str], book: Rulebook) -> list[str]:
     """An edge list's columns, from a comment such as `#time src dst` or `% Format: t, from, to`."""
     for comment in reversed(comments):
         names = re.findall(r"\w+", comment.rpartition(":")[2])
         if _likeness(names, book) == (len(_EDGE_LIST), len(_EDGE_LIST)):
             return names
-    return None
+    return []
 
 
 def _header(
@@ -126,13 +125,15 @@ def _header(
     return Header(separator, len(names), columns, padding, lines, has_comments)
 
 
-def _bare(text: str, separators: str, book: Rulebook) -> tuple[str, Sequence[str]] | None:
+def _bare(
+    text: str, separators: str, declared: Sequence[str], book: Rulebook
+) -> tuple[str, Sequence[str]] | None:
     """The separator and columns, if this line could be a record that no header precedes."""
     for separator in separators:
         fields = _split(text, separator)
-        if book.input.columns:
-            if len(fields) == len(book.input.columns):
-                return separator, book.input.columns
+        if declared:
+            if len(fields) == len(declared):
+                return separator, declared
         elif len(fields) == len(_EDGE_LIST) and not book.is_mapped:
             form = read_stamps(fields[-1:], book.time_format)[0].form[0]
             return (separator, _EDGE_LIST) if form in (NUMBER, DATE) else None
