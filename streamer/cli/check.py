@@ -32,7 +32,8 @@ def check(source: str, show: int, limit: int, as_json: bool, config: dict[str, A
 
     findings = dry_run(source, resolve(config), show, limit)
     if findings.tally.records:
-        (print_json if as_json else _print_report)(findings.report())
+        report = findings.report() | {"unseen_fields": findings.tally.unseen_fields}
+        (print_json if as_json else _print_report)(report)
     findings.tally.check()
 
 
@@ -58,6 +59,8 @@ def _print_report(report: dict[str, Any]) -> None:
     )
     if count := report["relations_past_the_limit"]:
         click.echo(f"\n{count:,} more relations are past the limit, and a run rejects their edges.")
+    for path in report["unseen_fields"]:
+        click.echo("\n" + printable(f"The mapping names {path}, but no record has a value there."))
     for name in report["unseen_relations"]:
         click.echo("\n" + printable(f"relations.{name} is set, but no edge has that relation."))
     for reject in report["rejects"][:CAUSES_SHOWN]:

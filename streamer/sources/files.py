@@ -63,6 +63,12 @@ class FileSource:
             )
             for key, segment, selection in self._recognizer.unfinished()
         ]
+        if tally.unseen_fields:
+            logger.warning(
+                "%s: the mapping names %s, but no record has a value there",
+                self._name,
+                " and ".join(tally.unseen_fields),
+            )
         self.unread = sum(count for *_, count in self._segments)
         self.already_read = max(0, tally.records - self.unread)
         is_new = all(segment.after is None for _, segment, *_ in self._segments)

@@ -63,6 +63,12 @@ class Rulebook:
         }
         paths = [path for rule in self.rules for path in rule.declared.paths()]
         paths = [*self.timestamp, *paths, *self.event_id]
+        # Those that the user wrote, and so may have mistyped.
+        self.declared_paths = (
+            *parse_paths(mapping.timestamp),
+            *(path for rule in mapping.edges for path in rule.paths()),
+            *parse_paths(mapping.event_id),
+        )
         self.columns = tuple(dict.fromkeys(name for path in paths for name in columns_of(path)))
         # Of all that decides which records give events, and at which times.
         decisive = msgspec.json.encode([mapping, self.input, self.time_format], order="sorted")

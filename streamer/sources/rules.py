@@ -36,6 +36,7 @@ class Outcome:
     time: NDArray[np.int64]  # of each record, filtered ones too; or NO_TIME
     skipped: NDArray[np.int64]  # each record's edges that lacked an id
     edges_by_rule: list[int]
+    book: Rulebook
 
     @property
     def learned(self) -> int:
@@ -65,7 +66,8 @@ def to_events(
     count = len(records)
     if count == 0:
         nothing = np.empty(0, np.int64)
-        return Outcome(records, no_events(), nothing, {}, nothing, nothing, [0] * len(book.rules))
+        by_rule = [0] * len(book.rules)
+        return Outcome(records, no_events(), nothing, {}, nothing, nothing, by_rule, book)
     fields = Fields(Scope(records.columns, count), book, records.separator)
     edges, faults, skipped, edges_by_rule = _mapped(records, fields, book)
     faults |= records.undecoded
@@ -107,7 +109,7 @@ def to_events(
         )
         for row in sorted(faults)
     }
-    return Outcome(records, events, rows, rejects, time, skipped, edges_by_rule)
+    return Outcome(records, events, rows, rejects, time, skipped, edges_by_rule, book)
 
 
 def no_events() -> EventBatch:

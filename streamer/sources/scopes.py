@@ -48,6 +48,13 @@ class Scope:
         """A value for each row, or None if no row can have one."""
         return self._own(path.keys)
 
+    def holds(self, path: FieldPath) -> bool:
+        """Whether any record has a value there."""
+        cells = self.within(path.arrays).cells(path)
+        if isinstance(cells, list):
+            return any(each is not None for each in cells)
+        return cells is not None and cells.null_count < len(cells)
+
     def _own(self, keys: Keys) -> "Cells | None":
         nested = _descend(self._columns.get(keys[0]), keys[1:])
         flattened = self._columns.get(".".join(keys)) if len(keys) > 1 else None

@@ -3,9 +3,11 @@
 import re
 from collections import Counter
 
+from streamer.edge_rules import FieldPath
 from streamer.errors import InputError
 from streamer.events import Reject
 from streamer.sources.rules import Outcome
+from streamer.sources.scopes import Scope
 
 # Reasons that differ only in a value or a count have one cause.
 _PARTICULARS = re.compile(r'".*"|\(.*\)|\d+', re.DOTALL)
@@ -19,6 +21,7 @@ class Tally:
         self._source = source
         self._causes: Counter[str] = Counter()
         self._examples: dict[str, Reject] = {}
+        self._unseen: list[FieldPath] | None = None
 
     def add(self, outcome: Outcome) -> None:
         self.records += len(outcome.records)
@@ -27,6 +30,16 @@ class Tally:
             cause = _PARTICULARS.sub("", reject.reason)
             self._causes[cause] += 1
             self._examples.setdefault(cause, reject)
+        if self._unseen is None:
+            self._unseen = list(dict.fromkeys(outcome.book.declared_paths))
+        if self._unseen and len(outcome.records):
+            scope = Scope(outcome.records.columns, len(outcome.records))
+            self._unseen = [path for path in self._unseen if not scope.holds(path)]
+
+    @property
+    def unseen_fields(self) -> list[str]:
+        """The mapping's paths at which no record had a value."""
+        return [path.text for path in self._unseen or ()]
 
     def causes(self) -> list[tuple[int, Reject]]:
         """How many rejects have each cause, with the first of them; the commonest first."""
@@ -38,9 +51,12 @@ class Tally:
             raise InputError(f"{self._source}: there are no records; it is empty or only a header")
         self.check_rejects()
         if self.learned == 0:
+            cause = "no rule matches or ids are missing"
+            if self.unseen_fields:
+                cause += f" (no record has {' or '.join(self.unseen_fields)})"
             raise InputError(
-                f"{self._source}: none of the {self.records:,} records gives an edge, as no rule "
-                "matches or ids are missing; `streamer check` shows how they are read"
+                f"{self._source}: none of the {self.records:,} records gives an edge, as {cause}; "
+                "`streamer check` shows how they are read"
             )
 
     def check_rejects(self) -> None:

@@ -71,3 +71,9 @@ def test_mostly_rejects_fail_after_they_are_shown(tmp_path):
     assert "2 rejected like" in result.stdout
     assert "set time.format" in result.stdout
     assert "relations.by is set, but no edge has that relation" in result.stdout
+
+
+def test_a_mistyped_path_is_named_even_if_edges_come_without_it():
+    assert report_of(*MARKETPLACE)["unseen_fields"] == []
+    shown = command("check", *MARKETPLACE, "--set", "mapping.event_id=idd").stdout
+    assert "The mapping names idd, but no record has a value there" in shown

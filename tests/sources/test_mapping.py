@@ -229,3 +229,12 @@ def test_a_rule_that_an_empty_array_would_defeat_is_refused(part):
 def test_a_filter_on_a_number_matches_it_as_pandas_writes_it(reader):
     reader.configure(mapping={"edges": [{"src": "a", "dst": "b", "unless": {"bot": 1}}]})
     assert reader.read("time,a,b,bot\n1,a,b,1.0\n2,a,b,\n") == [(2, "a", "b")]
+
+
+def test_a_path_that_no_record_has_is_named(reader, caplog):
+    reader.configure(mapping={"timestamp": "at", "edges": [BUY | {"dst": "items.sku"}]})
+    with pytest.raises(InputError, match=r"no record has items\.sku\)"):
+        reader.read(as_lines(ORDERS))
+    reader.configure(mapping={"timestamp": "at", "edges": [BUY | {"weight": {"field": "n"}}]})
+    reader.read(as_parquet(ORDERS))
+    assert "the mapping names n, but no record" in caplog.text
