@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +52,7 @@ def find_header(lines: Sequence[bytes], at_end: bool, book: Rulebook, source: st
     bare = _bare(texts[plain[0]], separators, declared, book) if plain else None
     searched = texts[: plain[0] + _DOUBTFUL_LINES] if bare else texts
     best: tuple[tuple[int, int], list[str]] = (-1, 0), []
+    doubted = None
     for index, text in enumerate(searched):
         for separator in separators:
             names = _split(text.removeprefix("# "), separator)
@@ -58,9 +60,10 @@ def find_header(lines: Sequence[bytes], at_end: bool, book: Rulebook, source: st
                 # Prose can hold the words "from", "to" and "date", so the records must agree.
                 below = [texts[each] for each in plain if each > index][:_DOUBTFUL_LINES]
                 is_sure = separator != " " and index in plain
+                header = partial(_header, text, separator, names, index + 1, index not in plain)
                 if is_sure or any(len(_split(each, separator)) == len(names) for each in below):
-                    has_comments = index not in plain
-                    return _header(text, separator, names, index + 1, has_comments, book, source)
+                    return header(book, source)
+                doubted = header
                 if not is_all and len(below) < _DOUBTFUL_LINES:
                     return None
             if separator != " " or len(separators) == 1:
@@ -70,6 +73,8 @@ def find_header(lines: Sequence[bytes], at_end: bool, book: Rulebook, source: st
         if not declared:
             _require_time_last([_split(text, separator) for text in searched[plain[0] :]], source)
         return _header(texts[plain[0]], separator, columns, plain[0], True, book, source)
+    if is_all and doubted:
+        return doubted(book, source)
     if is_all and texts:
         try:
             find_columns(best[1], book, source)

@@ -203,6 +203,7 @@ def test_bad_text_in_parquet_is_one_reject(reader):
         ("1700000000,5,6\n", "time may not be last.*input.columns"),
         ("2024-01-31,5,123456789012\n", "time may not be last"),
         ("1700000000,a,b\n", "input.columns"),
+        ("time src dst\n1 5 a b\n", "4 fields, where the header has 3"),
         ("# src dst weight\n1 2 5\n", "no column timestamp"),
         (HEADER + "2024-01-31+02:00,a,b\n", "set time.format"),
         ("1 2 1 1700000000\n", "input.columns"),
