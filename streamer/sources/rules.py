@@ -18,9 +18,11 @@ from streamer.sources.scopes import Scope
 from streamer.sources.showing import shown
 from streamer.sources.stamps import MISSING, read_stamps, with_dates
 from streamer.sources.times import TimeBase
-from streamer.sources.values import read_names, repeated
+from streamer.sources.values import is_among, repeated
 
 NO_TIME = MAX_TICKS
+# How exports write a missing value. As an event id, one would make repeats of all such records.
+_WRITTEN_NULLS = ("NULL", "\\N", "None", "nan", "NaN", "NA", "N/A", "#N/A")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Outcome:
     time: NDArray[np.int64]  # of each record, filtered ones too; or NO_TIME
     skipped: NDArray[np.int64]  # each record's edges that lacked an id
     edges_by_rule: list[int]
+    book: Rulebook
 
     @property
     def learned(self) -> int:
@@ -63,7 +66,8 @@ def to_events(
     count = len(records)
     if count == 0:
         nothing = np.empty(0, np.int64)
-        return Outcome(records, no_events(), nothing, {}, nothing, nothing, [0] * len(book.rules))
+        by_rule = [0] * len(book.rules)
+        return Outcome(records, no_events(), nothing, {}, nothing, nothing, by_rule, book)
     fields = Fields(Scope(records.columns, count), book, records.separator)
     edges, faults, skipped, edges_by_rule = _mapped(records, fields, book)
     faults |= records.undecoded
@@ -105,7 +109,7 @@ def to_events(
         )
         for row in sorted(faults)
     }
-    return Outcome(records, events, rows, rejects, time, skipped, edges_by_rule)
+    return Outcome(records, events, rows, rejects, time, skipped, edges_by_rule, book)
 
 
 def no_events() -> EventBatch:
@@ -134,15 +138,16 @@ def _mapped(records: Records, fields: Fields, book: Rulebook) -> Mapped:
 
 
 def _event_ids(records: Records, fields: Fields, book: Rulebook) -> tuple["pa.Array | None", Flaws]:
-    if (cells := fields.cells(book.event_id)) is None:
+    if (names := fields.names(book.event_id, are_ids=True)) is None:
         return None, {}
-    ids, is_blank, flaws = read_names(cells, book.input.placeholders)
-    if is_blank is not None:
-        ids = pc.if_else(is_blank, None, ids)
+    ids, is_blank, flaws = names
+    is_void = is_among(ids, _WRITTEN_NULLS) | (False if is_blank is None else is_blank)
+    if is_void.any():
+        ids = pc.if_else(is_void, None, ids)
     if changes := records.changes:
         texts = enumerate(ids.to_pylist())
         ids = pa.array([text and changes.identity(row, text) for row, text in texts], TEXT)
-    return ids, reasons(book.event_id, cells, flaws)
+    return ids, flaws
 
 
 def _times(
@@ -167,6 +172,10 @@ def _times(
     if records.arrival is not None and (dated := is_missing & (records.arrival >= 0)).any():
         stamps, is_missing = with_dates(stamps, dated, records.arrival), is_missing & ~dated
     ticks, outside = times.ticks(stamps, voters)
+    if changes and (is_known := changes.milliseconds >= 0).any():
+        # A row's time may be local, or finer than the log's, and so sort it after its own delete.
+        changed = with_dates(stamps, is_known, changes.milliseconds)
+        ticks = np.minimum(ticks, times.ticks(changed, np.zeros_like(voters))[0])
     flaws = reasons(book.timestamp, cells, outside | unreadable)
     if is_missing.any() and default is None:
         flaws |= flawed(is_missing, f"{label(book.timestamp)} is missing or empty")
