@@ -41,8 +41,8 @@ class ModelSettings(Section, frozen=True):
     ] = "mean"
     dim: Annotated[int, Meta(ge=2, le=1024, description="Length of a vector.", extra=FIXED)] = 64
     negatives: Annotated[
-        int, Meta(ge=1, le=64, description="Negative targets per event.", extra=FIXED)
-    ] = 5
+        int, Meta(ge=1, le=64, description="Negative targets per event; the papers have 5.", extra=FIXED)
+    ] = 7
     row_rate: Annotated[float, Meta(gt=0, le=10, description="Learning rate of vectors.")] = 0.1
     weight_rate: Annotated[
         float, Meta(gt=0, le=1, description="Learning rate of the shared weights.")
@@ -99,7 +99,7 @@ class InputSettings(Section, frozen=True):
     ] = ()
     placeholders: Annotated[
         tuple[str, ...], Meta(description="Ids that stand for no id, and so give no edge.")
-    ] = ("undefined", "null", "00000000-0000-0000-0000-000000000000")
+    ] = ("undefined", "null", "NULL", "\\N", "00000000-0000-0000-0000-000000000000")
     float_ids: Annotated[
         Literal["reject", "integer", "text"],
         Meta(description="What a CSV id such as `42.0` is."),

@@ -37,10 +37,11 @@ class Repeats:
         starts = np.flatnonzero(events.starts_record)
         ring, known, window = self._ring, self._known, self._window
         is_repeat = [self._is_in_repeat]
-        # The seed keeps an edge's removal apart from its addition under the same id.
-        ids, seeds = events.event_id.take(starts).to_pylist(), events.is_removal[starts].tolist()
-        for event_id, seed in zip(ids, seeds, strict=True):
-            digest = None if event_id is None else xxh3_64_intdigest(event_id.encode(), seed)
+        # The sign keeps an edge's removal apart from its addition under the same id.
+        ids = events.event_id.take(starts).to_pylist()
+        signs = np.where(events.is_removal[starts], "-", "+").tolist()
+        for event_id, sign in zip(ids, signs, strict=True):
+            digest = None if event_id is None else xxh3_64_intdigest((sign + event_id).encode())
             is_repeat.append(digest in known)
             if digest is None or is_repeat[-1]:
                 continue

@@ -80,13 +80,13 @@ def held(ring: Record, limit: int) -> int:
 def shrink(
     words: Array, free: Array, ring: Record, item_words: int, limit: int, count: int
 ) -> None:
-    """Keep the first `count` items of the block, in that order, and release what they leave."""
-    start, exponent = ring.start * item_words, _size_class(held(ring, limit) * item_words)
-    while exponent > _size_class(count * item_words):
-        exponent -= 1
-        release(words, free, start + (1 << exponent), 1 << exponent)
-    if not count:
-        release(words, free, start, LINE_WORDS)
+    """Give the ring a block for `count` items, which the caller then writes in order."""
+    old, new = held(ring, limit) * item_words, count * item_words
+    fits_less = _size_class(new) < _size_class(old) and free[0] + old <= len(words)
+    if fits_less or not count:
+        release(words, free, ring.start * item_words, old)
+    if fits_less and count:
+        ring.start = allocate(words, free, new) // item_words
     ring.added = count
 
 

@@ -151,6 +151,7 @@ class Graph:
         return probes
 
     def remove(self, edges: EventBatch) -> None:
+        self.reserve(HEADROOM_WORDS)
         remove_edges(self.arrays, self._removals(edges), 0, len(edges), self._scratch.entries)
 
     def read(self, events: EventBatch) -> Examples[Array]:

@@ -39,9 +39,9 @@ def _forget_entries(
         count += kept[count].neighbour != neighbour
     if count == held(ring, limit):
         return False
+    shrink(arena.words, arena.free, ring, ENTRY_WORDS, limit, count)
     for rank in range(count):
         arena.entries[ring.start + rank] = kept[rank]
-    shrink(arena.words, arena.free, ring, ENTRY_WORDS, limit, count)
     return True
 
 

@@ -3,7 +3,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamer.events import MAX_TEXT_BYTES
+from streamer.edge_rules import MAX_TEXT_BYTES
 from streamer.examples import BLANK
 from streamer.graph.ids import IdTable, texts_of
 from streamer.graph.layout import MAX_RELATIONS

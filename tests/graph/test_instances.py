@@ -3,7 +3,7 @@ from itertools import pairwise
 from hypothesis import given
 
 from streamer.config import MAX_HOPS
-from streamer.examples import DEFAULT_READING, POOL_SIZE, WALK_HITS
+from streamer.examples import DEFAULT_READING, POOL_SIZE
 from tests.graph.helpers import (
     BLANK_NAME,
     CO_VIEW,
@@ -13,7 +13,6 @@ from tests.graph.helpers import (
     learned,
     random_stream,
     read,
-    streams,
 )
 from tests.graph.reference import assert_real_paths
 
@@ -30,14 +29,6 @@ def test_walkers_follow_a_declared_path_of_the_greatest_length():
     events = random_stream(0, 150)
     graph, examples = learned(events, metapaths=[["r1", "r0", "r2", "~r2"][:MAX_HOPS]])
     assert assert_real_paths(graph, events, examples) > len(events)
-
-
-@given(streams())
-def test_walk_hits_count_the_instances_that_reach_a_candidate_at_each_hop(events):
-    _, examples = learned(events)
-    candidates = examples.candidates[:, :, None, None]
-    hits = ((examples.instances[:, None] == candidates) & (candidates != BLANK_NAME)).sum(2)
-    assert (examples.candidate_features[:, :, WALK_HITS : WALK_HITS + MAX_HOPS] == hits).all()
 
 
 def test_each_event_adds_fresh_instances_to_the_pool_and_the_oldest_leave():

@@ -6,7 +6,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamer.examples import WALK_HITS, blank_examples, rows_of
+from streamer.examples import blank_examples, rows_of
 from tests.graph.helpers import (
     CANDIDATES,
     Event,
@@ -26,7 +26,9 @@ ROOMY = 256
 
 
 def true_target_only(examples):
+    """`repeats` only weighs a loss, and no score reads it."""
     return examples._replace(
+        repeats=0 * examples.repeats,
         candidates=examples.candidates[:, :1], candidate_features=examples.candidate_features[:, :1]
     )
 
@@ -56,7 +58,7 @@ def test_counters_and_histories_read_as_if_no_tie_had_happened(events):
     """Only the random draws differ, because they follow the event's number."""
 
     def undrawn(examples):
-        features = examples.candidate_features[:, 0, :WALK_HITS]
+        features = examples.candidate_features[:, 0]
         blocks = examples.source_features, examples.history, examples.history_age, features
         return [block.tolist() for block in blocks]
 

@@ -1,11 +1,12 @@
 import pytest
 import torch
+from torch.nn.functional import silu
 from torch.testing import assert_close
 
 from streamer.examples import BLANK
-from streamer.models import hawkes
+from streamer.models import hawkes, query
 from streamer.models.rows import CpuRowTable, RowTable
-from tests.models.helpers import CPU, DIM, RELATIONS, filled, random_examples, tensors
+from tests.models.helpers import CPU, DIM, RELATIONS, filled, new_model, random_examples, tensors
 
 
 def decayed_mean(entries, power, vectors):
@@ -13,7 +14,7 @@ def decayed_mean(entries, power, vectors):
     entries = [each for each in entries if each[0] != BLANK]
     masses = [weight * (1 + age) ** -power for _, age, weight in entries]
     total = sum(mass * vectors[slot] for mass, (slot, *_) in zip(masses, entries, strict=True))
-    return torch.zeros(DIM) + total / (sum(masses) + hawkes.LEAST_MASS)
+    return torch.zeros(DIM) + total / (sum(masses) + query.LEAST_MASS)
 
 
 def literal_intensity(weights, example, own, vectors):
@@ -21,33 +22,40 @@ def literal_intensity(weights, example, own, vectors):
     mine = {name: table[example.relation] for name, table in weights.items()}
     kind, omega, theta = (mine[name].softmax(0) for name in ("kind", "path", "hop"))
     powers = torch.sigmoid(mine["decay"] - 1)
-    history = zip(example.history, example.history_age, kind[example.history_kind], strict=True)
+    by_rank = (1.0 + torch.arange(len(example.history))) ** -(query.FIRST_RANK_DECAY + mine["rank"])
+    by_entry = kind[example.history_kind] * by_rank
+    history = zip(example.history, example.history_age, by_entry, strict=True)
     hops = [
         (slot, example.instance_age[instance, hop], omega[path] * theta[hop])
         for instance, path in enumerate(example.instance_path)
         for hop, slot in enumerate(example.instances[instance])
     ]
-    a, b, c = 1 + mine["part_gain"]
-    own_part, history_part = a * own, b * decayed_mean(history, powers[0], vectors)
-    query = own_part + history_part + c * decayed_mean(hops, powers[1], vectors)
+    a, b, c = 1 + query.GAIN_PACE * mine["part_gain"]
+    own_part, history_part = mine["query"] + a * own, b * decayed_mean(history, powers[0], vectors)
+    whole = own_part + history_part + c * decayed_mean(hops, powers[1], vectors)
+    scale = hawkes.INPUT_SCALE
+    source = scale * example.source_features.log1p()
+    gate = weights["output"] + mine["gate_bias"] + scale * source @ weights["gate"]
     rows = []
     for slot, features in zip(example.candidates, example.candidate_features, strict=True):
-        products = torch.stack([part @ vectors[slot] for part in (own_part, history_part, query)])
-        inputs = (
-            features.log1p() @ weights["from_candidate"]
-            + example.source_features.log1p() @ weights["from_source"]
-            + products.detach() @ weights["from_vectors"]
-        )
-        hidden = (hawkes.INPUT_SCALE * inputs + mine["hidden_bias"]).relu()
-        rows.append(torch.stack([hidden @ weights["output"] + mine["output_bias"][0], products[2]]))
+        products = torch.stack([part @ vectors[slot] for part in (own_part, history_part, whole)])
+        candidate = scale * torch.cat([features.log1p(), products.detach()])
+        inputs = candidate @ weights["from_candidate"] + source @ weights["from_source"]
+        hidden = silu(inputs + mine["hidden_bias"])
+        rows.append(torch.stack([hidden @ gate + mine["output_bias"][0], products[2]]))
     return torch.stack(rows)
+
+
+def intensity(weights, examples, own, targets):
+    queries = query.query_of(weights, examples, own, targets)
+    return hawkes.intensity(weights, examples, queries, targets)
 
 
 @pytest.fixture
 def inputs():
     """Weights with no entry at its first value, examples, and the sources' vectors."""
     generator = torch.Generator().manual_seed(0)
-    weights = hawkes.first_weights(0, CPU)
+    weights = hawkes.first_weights(0, DIM, CPU)
     weights.reserve(RELATIONS)
     values = weights.values + 0.3 * torch.randn(len(weights.values), generator=generator)
     examples = tensors(random_examples(0))
@@ -58,7 +66,7 @@ def inputs():
 @pytest.mark.parametrize("form", [RowTable, CpuRowTable])
 def test_the_intensity_and_its_gradients_agree_with_the_literal_formula(form, inputs):
     (values, weights, examples, own), targets = inputs, filled(form)
-    scores = hawkes.intensity(weights, examples, own, targets)
+    scores = intensity(weights, examples, own, targets)
     found = torch.stack([scores.log_intensity, scores.vector_term], 2)
     one_by_one = map(examples._make, zip(*examples, strict=True))
     expected = torch.stack(
@@ -78,7 +86,8 @@ def test_the_intensity_and_its_gradients_agree_with_the_literal_formula(form, in
 
 def test_the_loss_of_the_network_does_not_train_the_vectors(inputs):
     _, weights, examples, own = inputs
-    logistic, softmax = hawkes.losses(hawkes.intensity(weights, examples, own, filled(CpuRowTable)))
+    log_intensity, term = intensity(weights, examples, own, filled(CpuRowTable))
+    logistic, softmax = hawkes.network_losses(log_intensity), hawkes.vector_losses(term, 0)
     assert torch.autograd.grad(logistic.sum(), own, allow_unused=True, retain_graph=True) == (None,)
     assert torch.autograd.grad(softmax.sum(), own)[0].any()
 
@@ -86,7 +95,27 @@ def test_the_loss_of_the_network_does_not_train_the_vectors(inputs):
 def test_the_losses_are_negative_log_likelihoods_of_candidate_zero():
     generator = torch.Generator().manual_seed(0)
     logits, terms = torch.randn(2, 5, 4, generator=generator)
-    logistic, softmax = hawkes.losses(hawkes.Intensity(logits, terms, None))
-    chances = torch.sigmoid(logits)
-    assert_close(logistic, -(chances[:, 0] * (1 - chances[:, 1:]).prod(1)).log())
-    assert_close(softmax, -(terms[:, 0].exp() / terms.exp().sum(1)).log())
+    chances, repeats = torch.sigmoid(logits), torch.arange(5.0)
+    logistic = -(chances[:, 0] * (1 - chances[:, 1:]).prod(1)).log()
+    ranking, softmax = (-(each[:, 0].exp() / each.exp().sum(1)).log() for each in (logits, terms))
+    assert_close(hawkes.network_losses(logits), logistic + hawkes.RANKING_WEIGHT * ranking)
+    assert_close(hawkes.vector_losses(terms, repeats), softmax / (1 + repeats))
+
+
+def test_row_gradients_are_those_of_the_literal_formula_but_for_the_instances(inputs):
+    (_, weights, examples, _), preset = inputs, new_model().preset
+    weights = {name: each.detach() for name, each in weights.items()}
+    preset.targets = filled(CpuRowTable)
+    examples.instances[:] = BLANK
+    u, v = (table.values.clone().requires_grad_() for table in (preset.sources, preset.targets))
+    terms = [
+        literal_intensity(weights, example, u[example.source], v)[:, 1]
+        for example in map(examples._make, zip(*examples, strict=True))
+    ]
+    loss = hawkes.vector_losses(torch.stack(terms), examples.repeats) @ examples.weight
+    found = {preset.sources: torch.zeros_like(u), preset.targets: torch.zeros_like(v)}
+    for table, step in preset.row_gradients(weights, examples, examples.weight):
+        each = step.coefficients[:, :, None] * step.directions[:, None]
+        found[table].index_add_(0, step.slots.flatten(), each.flatten(0, 1))
+    for mine, literal in zip(found.values(), torch.autograd.grad(loss, [u, v]), strict=True):
+        assert_close(mine[BLANK + 1 :], literal[BLANK + 1 :], rtol=1e-3, atol=1e-3)

@@ -1,7 +1,7 @@
 import torch
 from torch.testing import assert_close
 
-from streamer.models.weights import EPSILON, MEAN_MEMORY, SQUARE_MEMORY, Weights
+from streamer.models.weights import EPSILON, LAYER_STEP, MEAN_MEMORY, SQUARE_MEMORY, Weights
 from tests.models.helpers import CPU
 
 RATE = 0.01
@@ -51,3 +51,10 @@ def test_restored_weights_take_the_same_steps():
     for each in weights, restored:
         each.descend(second, RATE)
     assert torch.equal(restored.values, weights.values)
+
+
+def test_a_layer_moves_about_as_far_along_a_weak_direction_as_along_a_strong_one():
+    weights = Weights({"layer": torch.zeros(3, 3)}, {}, CPU, layers=["layer"])
+    weights.descend(torch.diag(torch.tensor([100.0, -20.0, 4.0])).flatten(), RATE)
+    moved = -weights.named(weights.values)["layer"] / (RATE * LAYER_STEP)
+    assert_close(moved, torch.diag(torch.tensor([1.0, -1.0, 1.0])), rtol=0.35, atol=0)
