@@ -133,8 +133,9 @@ class Graph:
             each = len(rivals) // len(events)
             probes = blank_examples(len(events), 1 + each, self.reading)
             probes.candidates[:, 0] = target
-            slots = self.ids.look_up(texts_of(dst_type.repeat(each), rivals))
-            probes.candidates[:, 1:] = slots.reshape(-1, each)
+            if each:
+                slots = self.ids.look_up(texts_of(dst_type.repeat(each), rivals))
+                probes.candidates[:, 1:] = slots.reshape(-1, each)
         columns = Events(events.time.copy(), source, relation, target, events.weight.copy())
         if self._by_degree:
             self._by_degree.catch_up(self.ids.types, self.arrays.nodes["events"])
