@@ -134,6 +134,16 @@ class TimeBase:
         counts = self._counts(ticks)
         return pa.array(counts, pa.timestamp("us", "UTC") if self.has_dates else pa.int64())
 
+    def values(self, ticks: NDArray[np.int64]) -> list[Any]:
+        """Ticks in the input's own terms for JSON, with the fractions that `column` drops."""
+        if self.has_dates:
+            dates = np.datetime_as_string(self._counts(ticks).astype("M8[us]"), timezone="UTC")
+            return list(dates.tolist())
+        per_unit = NANOSECONDS_PER[self.unit] // NANOSECONDS_PER[self._tick]
+        if per_unit > 1 and (ticks % per_unit).any():
+            return [tick / per_unit for tick in ticks.tolist()]
+        return list(self._counts(ticks).tolist())
+
     def show(self, tick: int) -> float | str:
         """One tick in the input's own terms, for a message or for JSON."""
         if self.has_dates:

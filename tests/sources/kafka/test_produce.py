@@ -72,7 +72,7 @@ def test_a_failed_send_fails_the_whole(broker, file):
 
 
 def test_an_unreachable_broker_is_waited_for_and_then_named(file, monkeypatch, caplog):
-    monkeypatch.setattr("streamer.sources.kafka.produce.BROKER_WAIT_SECONDS", 8)
+    monkeypatch.setattr("streamer.sources.kafka.sending.BROKER_WAIT_SECONDS", 8)
     with socket.socket() as unlistening:
         unlistening.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unlistening.getsockname()[1]}"
