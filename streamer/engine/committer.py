@@ -1,8 +1,9 @@
 """When a commit is due, and whether learning waits for it."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 from streamer.config import seconds
@@ -35,6 +36,9 @@ class Committer:
         self.uncommitted_events = 0
         # Gets the source positions once they are durable, on the thread that wrote them.
         self.on_commit: Callable[[Positions], None] = lambda positions: None
+        # By name, what gives a further blob for each commit. One that raises stops the commit.
+        self.riders: dict[str, Callable[[], bytes]] = {}
+        self._is_held = False
         self._durable_as_of = time.monotonic()
         self._background = ThreadPoolExecutor(1, "streamer-commit")
         self._writing: Future[None] | None = None
@@ -44,16 +48,27 @@ class Committer:
         return time.monotonic() - self._durable_as_of
 
     def is_due(self) -> bool:
-        return self.age_seconds() >= self.interval_seconds
+        return not self._is_held and self.age_seconds() >= self.interval_seconds
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """No commit falls due within this block."""
+        self._is_held = True
+        try:
+            yield
+        finally:
+            self._is_held = False
+
+    def stored(self, rider: str) -> bytes | None:
+        """What a rider last gave, in this run or an earlier one."""
+        self._finish_writing()
+        return self._store.blob(rider) if self._store else None
 
     def commit(self, status: Callable[[], dict[str, Any]]) -> None:
         """Stream the changes into the store. If that fails, a retry has them all."""
         self._finish_writing()
         if self._store and self.has_changes:
-            changes = checkpoint.changes(
-                self._learner, self._ledger, self._times, self._repeats, status()
-            )
-            self._write(self._store, changes, self._ledger.positions)
+            self._write(self._store, self._changes(status()), self._ledger.positions)
             checkpoint.mark_stored(self._learner, self._repeats)
         self.has_changes, self.uncommitted_events = False, 0
         self._durable_as_of = time.monotonic()
@@ -63,9 +78,7 @@ class Committer:
         if not (self._store and self.has_changes) or (self._writing and not self._writing.done()):
             return
         self._finish_writing()
-        tables, blobs = checkpoint.changes(
-            self._learner, self._ledger, self._times, self._repeats, status()
-        )
+        tables, blobs = self._changes(status())
         copy = Changes({name: list(runs) for name, runs in tables.items()}, blobs)
         checkpoint.mark_stored(self._learner, self._repeats)
         self.has_changes, self.uncommitted_events = False, 0
@@ -79,6 +92,13 @@ class Committer:
 
     def stop(self) -> None:
         self._background.shutdown()
+
+    def _changes(self, status: dict[str, Any]) -> Changes:
+        further = {name: blob() for name, blob in self.riders.items()}
+        tables, blobs = checkpoint.changes(
+            self._learner, self._ledger, self._times, self._repeats, status
+        )
+        return Changes(tables, {**blobs, **further})
 
     def _finish_writing(self) -> None:
         # A failed copy took its changes with it, so its error stops every later commit too.

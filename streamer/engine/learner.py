@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from streamer.config import Settings
 from streamer.engine.batching import OpenBatch
+from streamer.engine.foresight import Foresight
 from streamer.engine.ranking import LiveRanking
 from streamer.engine.rehearsal import RehearsalCredit
 from streamer.engine.timings import Timings
@@ -22,6 +23,7 @@ from streamer.models.model import Model, choose_device
 
 # Bounds the memory of examples that are only scored.
 CANDIDATES_PER_READ = 65536
+_NO_RIVALS = pa.array([], pa.large_string())
 
 
 def _taken(events: EventBatch, rows: Array) -> EventBatch:
@@ -50,6 +52,7 @@ class Learner:
         self.trainer = Trainer(settings.threads)
         self.timings = Timings()
         self.ranking = LiveRanking()
+        self.foresight = Foresight()
         self.credit = RehearsalCredit()
         self.batch = self.new_batch(0)
         self.slots_with_rows = graph.ids.used
@@ -73,6 +76,7 @@ class Learner:
         relation, new_relations = self.graph.schema.plan(_taken(events, added))
         is_kept = relation != UNKNOWN
         refused, added, relation = added[~is_kept], added[is_kept], relation[is_kept]
+        self.foresight.begin(added)
         if rivals is not None and len(added) < len(events):
             rivals = rivals.take((added[:, None] * each + np.arange(each)).ravel())
         removals = Removals(events, removed, np.searchsorted(added, removed) - 1)
@@ -156,7 +160,9 @@ class Learner:
             is_new = relation[start : start + room] >= len(self.graph.schema.relations)
             stop = start + (int(is_new.argmax()) if is_new.any() else room)
             rows = self.batch.extend(events.time[start:stop])
-            others = None if rivals is None else rivals[start * each : stop * each]
+            others = _NO_RIVALS if self.foresight.is_on else None
+            if rivals is not None:
+                others = rivals[start * each : stop * each]
             with self.timings.of("graph"):
                 probes = self.graph.learn(
                     events[start:stop],
@@ -166,9 +172,13 @@ class Learner:
                     self.batch.features_one_in,
                     removals.following(start, stop),
                 )
-            if rivals is not None:
+            if others is not None:
                 self._admit_new_nodes()
-                scored.append(self.trainer.submit(self.model.score_terms, probes))
+                terms = self.trainer.submit(self.model.score_terms, probes)
+                if rivals is not None:
+                    scored.append(terms)
+                if self.foresight.is_on:
+                    self.foresight.add(probes, terms, self.graph.stream)
             start = stop
         return scored
 
