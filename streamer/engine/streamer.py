@@ -17,6 +17,7 @@ from streamer.engine import checkpoint
 from streamer.engine.committer import Committer
 from streamer.engine.learner import Learner
 from streamer.engine.ledger import Ledger
+from streamer.engine.node_rows import NodeRows
 from streamer.engine.opening import OpenState, log_mapping, open_state, report, settings_for
 from streamer.engine.repeats import Repeats
 from streamer.engine.vitals import Vitals
@@ -31,7 +32,6 @@ from streamer.sources.times import TimeBase
 
 log = logging.getLogger(__name__)
 
-NODES_PER_BATCH = 65536
 _PAST_THE_LIMIT = (
     f"the state has {MAX_RELATIONS} relations, which is the limit, so this edge is left out; "
     "check that the type and relation columns do not hold ids"
@@ -75,6 +75,7 @@ class Streamer:
             # One that is dropped, as by running a notebook's cell again, must let go of its state.
             self._release = weakref.finalize(self, resources.pop_all().close)
         self.timings, self.vitals = self._learner.timings, Vitals(self._learner, self.ledger)
+        self.rows, self.foresight = NodeRows(self._learner, self.times), self._learner.foresight
         self._lock = threading.RLock()
         self._unusable_because: str | None = None
 
@@ -124,7 +125,8 @@ class Streamer:
     def embeddings(self, node_type: str | None = None) -> pa.Table:
         """`type`, `id`, `vector`, `events` and `last_seen` of the nodes of one type, or of all."""
         with self.paused():
-            return pa.Table.from_batches(self.embedding_batches(node_type), self.embedding_schema())
+            batches = self.rows.embeddings(None if node_type is None else [str(node_type)])
+            return pa.Table.from_batches(batches).drop_columns("number")
 
     def status(self) -> dict[str, Any]:
         """Counts, the schema and the clock, as JSON values."""
@@ -220,38 +222,6 @@ class Streamer:
             self._learner.close_batch()
             self._learner.is_frozen = True
 
-    def embedding_schema(self) -> pa.Schema:
-        return pa.schema(
-            {
-                "type": pa.string(),
-                "id": pa.string(),
-                "vector": pa.list_(pa.float32(), self.settings.model.dim),
-                "events": pa.int64(),
-                "last_seen": self.times.column(np.zeros(0, np.int64)).type,
-            }
-        )
-
-    def embedding_batches(self, node_type: str | None = None) -> Iterator[pa.RecordBatch]:
-        """`embeddings` in parts, in order of first appearance. Learning waits until the last."""
-        with self.paused():
-            self._learner.settle()
-            graph, schema = self._learner.graph, self.embedding_schema()
-            slots = np.arange(1, graph.ids.used)
-            if node_type is not None:
-                slots = slots[graph.ids.types[slots] == graph.schema.types.get(str(node_type), -1)]
-            type_names = pa.array(list(graph.schema.types), pa.string())
-            for start in range(0, len(slots), NODES_PER_BATCH):
-                part = slots[start : start + NODES_PER_BATCH]
-                vectors = self._learner.model.vectors(part)
-                columns = [
-                    type_names.take(graph.ids.types[part]),
-                    graph.ids.text(part).cast(pa.string()),
-                    pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1]),
-                    graph.arrays.nodes["events"][part],
-                    self.times.column(graph.arrays.nodes["last_seen"][part]),
-                ]
-                yield pa.record_batch(columns, schema=schema)
-
     def report(self) -> dict[str, Any]:
         with self.paused():
             return report(self.status(), self.ledger, self.settings)
@@ -272,6 +242,13 @@ class Streamer:
             if self._unusable_because:
                 raise StateError(f"this Streamer cannot be used: {self._unusable_because}")
             yield
+
+    @contextmanager
+    def indivisible(self) -> Iterator[None]:
+        """A commit holds all that is applied within this block, or none of it."""
+        with self._changing(), self.commits.held():
+            yield
+        self.commit_if_due()
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
