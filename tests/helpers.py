@@ -31,7 +31,8 @@ def vectors_of(embeddings):
 
 def bits_of(embeddings):
     """Equal only if the tables are, bit for bit."""
-    return embeddings.drop_columns("vector").to_pydict(), vectors_of(embeddings).tobytes()
+    scalars = embeddings.select(["type", "id", "events", "last_seen"])
+    return scalars.to_pydict(), vectors_of(embeddings).tobytes()
 
 
 def csv_lines(events):

@@ -40,8 +40,8 @@ def test_three_events_need_no_settings_and_the_summary_says_where_the_output_is(
     assert "3 nodes" in summary
     assert str(OUT / "latest" / "embeddings.parquet") in summary
     table = exported(OUT)
-    assert table.column_names == ["type", "id", "vector", "events", "last_seen"]
-    assert table.drop_columns("vector").to_pydict() == {
+    assert table.column_names == ["type", "id", "vector", "events", "last_seen", "key"]
+    assert table.drop_columns(["vector", "key"]).to_pydict() == {
         "type": ["node"] * 3,
         "id": ["ann", "bob", "cy"],
         "events": [2, 2, 2],
