@@ -163,6 +163,27 @@ class SnapshotSettings(Section, frozen=True):
     keep: Annotated[
         int, Meta(ge=1, description="Snapshots that a daemon leaves in its export folder.")
     ] = 6
+    period: Annotated[
+        Literal["none", "hour", "day", "month", "year"],
+        Meta(description="Also write a snapshot at the end of each such period of event time."),
+    ] = "none"
+    formats: Annotated[
+        tuple[Literal["parquet", "npy", "word2vec"], ...],
+        Meta(description="Of `parquet`, `npy` and `word2vec`; Parquet is always written."),
+    ] = ("parquet",)
+    types: Annotated[
+        tuple[str, ...], Meta(description='The node types to export, as `["user"]`; none: all.')
+    ] = ()
+    min_events: Annotated[
+        int, Meta(ge=0, le=2**63 - 1, description="Leave out nodes with fewer events.")
+    ] = 0
+    relation: Annotated[
+        str, Meta(description="The relation whose queries and targets are exported too.")
+    ] = ""
+    tolerance: Annotated[
+        float,
+        Meta(ge=0, le=1, description="The move, as a share of its length, that changes a vector."),
+    ] = 0.05
 
 
 class KafkaSettings(Section, frozen=True):

@@ -9,6 +9,7 @@ import click
 
 from streamer.cli.display import print_counts, print_json, print_tables
 from streamer.cli.options import FOLDER, json_option, state_option
+from streamer.config import resolve
 from streamer.errors import StateError
 from streamer.service.logs import printable
 
@@ -34,8 +35,24 @@ def status(state: Path, as_json: bool, all_rejects: bool) -> None:
 @click.command()
 @state_option
 @click.option("--out", type=FOLDER, required=True, help="The folder of snapshots.")
-def export(state: Path, out: Path) -> None:
-    """Write the next snapshot of a state's vectors."""
+@click.option(
+    "--format",
+    "formats",
+    type=click.Choice(["parquet", "npy", "word2vec"]),
+    multiple=True,
+    help="Write this beside Parquet; may be repeated.",
+)
+@click.option("--type", "types", multiple=True, help="Only nodes of this type; may be repeated.")
+@click.option("--min-events", type=int, help="Only nodes with at least this many events.")
+@click.option("--relation", metavar="NAME", help="Add queries.parquet and targets.parquet.")
+@click.option("--tolerance", type=float, help="The least move that changes.parquet reports.")
+def export(state: Path, out: Path, **options: Any) -> None:
+    """Write the next snapshot of a state's vectors.
+
+    Options that are left out follow the state's snapshot.* settings.
+    """
+    choices = {name: value for name, value in options.items() if value not in (None, ())}
+    resolve({"snapshot": choices})  # before the state is loaded
 
     def write(opened: "OpenState") -> None:
         from streamer.snapshots.folder import check_writable
@@ -50,9 +67,9 @@ def export(state: Path, out: Path) -> None:
         from streamer.snapshots.export import export
 
         with Streamer(opened, {"device": "cpu"}) as engine:
-            export(engine, out)
+            export(engine, out, choices)
 
-    _open_or_ask(state, write, "export", folder=str(out.absolute()))
+    _open_or_ask(state, write, "export", folder=str(out.absolute()), choices=choices)
     click.echo(f"Export: {out / 'latest' / 'embeddings.parquet'}")
 
 

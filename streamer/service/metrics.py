@@ -72,6 +72,8 @@ class _Collector:
             yield _gauge("snapshot_age_seconds", "Since the last snapshot, or the start.", age)
             yield _gauge("snapshot_interval_seconds", "snapshot.every.", schedule.interval_seconds)
             yield _counter("snapshot_failures", "Snapshots that failed.", schedule.failures)
+            meaning = "Mean cosine distance between the last two snapshots."
+            yield _gauge("snapshot_drift", meaning, schedule.drift)
         if run.engine:
             yield from _progress(run.engine)
             yield from _model(run.engine)

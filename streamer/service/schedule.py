@@ -3,19 +3,17 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Self
 
-import pyarrow as pa
-
 from streamer.config import seconds
 from streamer.engine.streamer import Streamer
 from streamer.errors import ExportError
-from streamer.snapshots.export import Capture, capture
+from streamer.snapshots.capture import capture
 from streamer.snapshots.folder import prune
-from streamer.snapshots.writer import write_snapshot
+from streamer.snapshots.manifest import read_manifest
+from streamer.snapshots.writer import Contents, write_snapshot
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +26,7 @@ class SnapshotSchedule:
         self.interval_seconds = seconds(engine.settings.snapshot.every)
         self.written_at = self._begun_at = time.monotonic()
         self.failures = 0
+        self.drift = 0.0
         self._deadline = math.inf
         self._writer = ThreadPoolExecutor(1, "streamer-snapshot")
         self._writing: Future[None] = self._writer.submit(lambda: None)
@@ -53,21 +52,30 @@ class SnapshotSchedule:
     def _begin(self) -> None:
         self._writing.result()  # an error that is no ExportError is a fault, and ends the run
         self._begun_at = time.monotonic()
-        if self._engine.vitals.nodes():  # a new state must not replace `latest` with nothing
-            self._writing = self._writer.submit(self._write, capture(self._engine))
-
-    def _write(self, rows: Capture) -> None:
+        if not self._engine.vitals.nodes():  # a new state must not replace `latest` with nothing
+            return
         try:
-            path = write_snapshot(self._folder, rows.schema, self._in_time(rows), rows.description)
+            contents = capture(self._engine, self._folder, self._engine.settings.snapshot)
+        except ExportError as error:
+            self._note_failure(error)
+        else:
+            self._writing = self._writer.submit(self._write, contents)
+
+    def _write(self, contents: Contents) -> None:
+        try:
+            path = write_snapshot(self._folder, contents, check=self._require_time)
             self.written_at = time.monotonic()
+            if drift := read_manifest(path).get("drift"):
+                self.drift = drift["mean_cosine_distance"]
             log.info("Wrote %s", path)
             prune(self._folder, self._engine.settings.snapshot.keep)
         except ExportError as error:
-            self.failures += 1
-            log.error("%s", error)
+            self._note_failure(error)
 
-    def _in_time(self, rows: Capture) -> Iterator[pa.RecordBatch]:
-        for batch in rows.drain():
-            if time.monotonic() > self._deadline:
-                raise ExportError("No time was left for a last snapshot; run `streamer export`")
-            yield batch
+    def _note_failure(self, error: ExportError) -> None:
+        self.failures += 1
+        log.error("%s", error)
+
+    def _require_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise ExportError("No time was left for a last snapshot; run `streamer export`")

@@ -2,6 +2,7 @@
 
     snapshot-000001/    whole, and never changed again
     latest              a relative link to the newest, so the folder can be moved or mounted
+    periods/until=DATE/ the snapshots by event time, which have names in place of numbers
     .streamer-*         a lock, and work in progress
 
 Any other entry belongs to the user and is left alone.
@@ -19,6 +20,8 @@ from streamer.store import sync_to_disk
 
 LATEST = "latest"
 SNAPSHOT_NAME = re.compile(r"snapshot-([0-9]{6,})")
+PERIODS = "periods"
+PERIOD_PREFIX = "until="
 LOCK_FILE = ".streamer-lock"
 DRAFT_FOLDER = ".streamer-draft"
 DRAFT_LINK = ".streamer-latest"
@@ -27,26 +30,33 @@ DRAFT_LINK = ".streamer-latest"
 class Draft:
     """The next snapshot of `folder`. Files go into `path`, where no reader looks."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, until: str | None) -> None:
         self.path = folder / DRAFT_FOLDER
-        self.number = _last_number(folder) + 1
-        self._folder = folder
-        self._name = f"snapshot-{self.number:06d}"
-        self._link = folder / DRAFT_LINK
+        self._folder, self._link = folder, folder / DRAFT_LINK
+        self.number: int | None = None
+        if until is None:
+            self.number = _last_number(folder) + 1
+            self.name, earlier = f"snapshot-{self.number:06d}", _numbered(folder)
+        else:
+            self.name = PERIOD_PREFIX + until
+            earlier = [each for each in periods_in(folder) if each.name < self.name]
+        self.previous = earlier[-1] if earlier else None
 
     def begin(self) -> None:
         self.discard()
         self.path.mkdir()
-        # Made first, so that a file system with no links fails before anything is written.
-        self._link.symlink_to(self._name, target_is_directory=True)
+        if self.number:
+            # Made first, so that a file system with no links fails before anything is written.
+            self._link.symlink_to(self.name, target_is_directory=True)
 
     def publish(self) -> Path:
-        snapshot = self._folder / self._name
+        snapshot = self._folder / self.name
         sync_to_disk(*self.path.iterdir(), self.path)
         self.path.rename(snapshot)
         sync_to_disk(self._folder)  # the link must never outlive its target in a power cut
-        self._link.replace(self._folder / LATEST)
-        sync_to_disk(self._folder)
+        if self.number:
+            self._link.replace(self._folder / LATEST)
+            sync_to_disk(self._folder)
         return snapshot
 
     def discard(self) -> None:
@@ -57,20 +67,26 @@ class Draft:
 
 
 @contextmanager
-def drafting(folder: Path) -> Iterator[Draft]:
-    """An empty draft in `folder`, which is made if need be. Writers take turns."""
+def drafting(folder: Path, until: str | None = None) -> Iterator[Draft]:
+    """An empty draft of the next numbered snapshot, or of a period. Writers take turns."""
+    with writing_in(folder), (folder / LOCK_FILE).open("ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        draft = Draft(folder, until)
+        try:
+            draft.begin()
+            yield draft
+        finally:
+            draft.discard()
+            # Closing alone would leave the lock with any child forked since.
+            fcntl.flock(lock, fcntl.LOCK_UN)
+
+
+@contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    """Makes `folder` if need be, and explains what goes wrong there."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with (folder / LOCK_FILE).open("ab") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            draft = Draft(folder)
-            try:
-                draft.begin()
-                yield draft
-            finally:
-                draft.discard()
-                # Closing alone would leave the lock with any child forked since.
-                fcntl.flock(lock, fcntl.LOCK_UN)
+        yield
     except OSError as error:
         raise ExportError(
             f"{folder}: cannot write a snapshot: {error}; name a folder that this user can "
@@ -87,10 +103,19 @@ def check_writable(folder: Path) -> None:
 def prune(folder: Path, keep: int) -> None:
     """Delete all but the newest `keep` snapshots."""
     with drafting(folder) as draft:
-        matches = filter(None, (SNAPSHOT_NAME.fullmatch(entry.name) for entry in folder.iterdir()))
-        for match in sorted(matches, key=lambda match: int(match[1]))[:-keep]:
+        for snapshot in _numbered(folder)[:-keep]:
             # Moved out of sight first, so that no reader finds half of one.
-            (folder / match[0]).rename(draft.path / match[0])
+            snapshot.rename(draft.path / snapshot.name)
+
+
+def periods_in(folder: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(folder.glob(f"{PERIOD_PREFIX}*"))
+
+
+def _numbered(folder: Path) -> list[Path]:
+    matches = filter(None, (SNAPSHOT_NAME.fullmatch(entry.name) for entry in folder.iterdir()))
+    return [folder / match[0] for match in sorted(matches, key=lambda match: int(match[1]))]
 
 
 def _last_number(folder: Path) -> int:

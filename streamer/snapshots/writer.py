@@ -1,86 +1,106 @@
-"""The files of a snapshot: the embeddings in Parquet, and a manifest that describes them."""
+"""The files of a snapshot, written a batch at a time."""
 
-import hashlib
-from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from streamer.config import SnapshotSettings
 from streamer.errors import ExportError
-from streamer.snapshots.folder import drafting
+from streamer.snapshots import formats
+from streamer.snapshots.baseline import (
+    BASELINE_FILE,
+    BASELINE_SCHEMA,
+    EMBEDDINGS_FILE,
+    baseline_batch,
+    baseline_of,
+)
+from streamer.snapshots.changes import Changes
+from streamer.snapshots.folder import Draft, drafting
+from streamer.snapshots.manifest import write_manifest
+from streamer.snapshots.tables import ParkedRows, parquet_writer, vectors_of, with_keys
 
-FORMAT_NAME = "streamer-snapshot"
-FORMAT_VERSION = 1
-EMBEDDINGS_FILE = "embeddings.parquet"
-MANIFEST_FILE = "manifest.json"
+Check = Callable[[], None]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """Everything in a snapshot, from one moment. Tables have `type`, `id` and `vector`."""
+
+    embeddings: ParkedRows  # with a column `number`, which ascends
+    settings: SnapshotSettings
+    description: Mapping[str, Any]  # for the manifest
+    further: Mapping[str, ParkedRows] = field(default_factory=dict)  # by file name
 
 
 def write_snapshot(
-    folder: Path,
-    schema: pa.Schema,
-    batches: Iterable[pa.RecordBatch],
-    description: Mapping[str, Any],
+    folder: Path, contents: Contents, until: str | None = None, check: Check = lambda: None
 ) -> Path:
-    """Write the next snapshot in `folder`, point `latest` at it, and return its path.
+    """Publish the next snapshot in `folder`, or that of a period, and release `contents`.
 
-    `schema` has at least `type`, `id` and `vector`, a fixed-size list of float32. Each batch
-    becomes a row group. The keys of `description` follow the manifest's own, which they cannot
-    replace.
+    `check` is called before each batch, and may raise to give up.
     """
-    with drafting(folder) as draft:
-        embeddings = draft.path / EMBEDDINGS_FILE
-        rows = 0
-        with embeddings.open("wb") as file, _parquet_writer(file, schema) as writer:
-            for batch in batches:
-                if batch.num_rows:
-                    _require_finite(batch, folder)
-                    writer.write_batch(batch)
-                    rows += batch.num_rows
-        manifest = {
-            "format": FORMAT_NAME,
-            "format_version": FORMAT_VERSION,
-            "number": draft.number,
-            "created": datetime.now(UTC).replace(microsecond=0),
-            "rows": rows,
-            "files": {EMBEDDINGS_FILE: _fingerprint(embeddings)},
+    with ExitStack() as parked:
+        for rows in contents.embeddings, *contents.further.values():
+            parked.enter_context(rows)
+        with drafting(folder, until) as draft:
+            findings = _write_embeddings(draft, contents, check)
+            for name, rows in contents.further.items():
+                with parquet_writer(draft.path / name, _keyed_schema(rows)) as writer:
+                    for batch in _keyed(rows, folder, check):
+                        writer.write_batch(batch)
+            own = {"name": draft.name, "number": draft.number, "rows": contents.embeddings.count}
+            write_manifest(draft.path, own | findings | dict(contents.description))
+            return draft.publish()
+
+
+def _write_embeddings(draft: Draft, contents: Contents, check: Check) -> dict[str, Any]:
+    """In every format, with the changes. Returns what the manifest says of them."""
+    rows, settings, folder = contents.embeddings, contents.settings, draft.path
+    schema = _keyed_schema(rows)
+    schema = schema.remove(schema.get_field_index("number"))
+    dim = schema.field("vector").type.list_size
+    with ExitStack() as files:
+        outputs = [
+            files.enter_context(parquet_writer(folder / EMBEDDINGS_FILE, schema)).write_batch
+        ]
+        for name, writer in formats.WRITERS.items():
+            if name in settings.formats:
+                outputs.append(files.enter_context(writer(folder, rows.count, dim)))
+        baseline_file = files.enter_context((folder / BASELINE_FILE).open("wb"))
+        baseline = files.enter_context(pa.ipc.new_stream(baseline_file, BASELINE_SCHEMA))
+        base = files.enter_context(baseline_of(draft.previous, dim))
+        changes = Changes(folder, schema, base, settings.tolerance, files) if base else None
+        for numbered in _keyed(rows, folder.parent, check):
+            batch, numbers = numbered.drop_columns("number"), numbered["number"].to_numpy()
+            for add in outputs:
+                add(batch)
+            vectors = vectors_of(batch)
+            published = changes.add(batch, numbers) if changes else vectors
+            baseline.write_batch(baseline_batch(numbers, vectors, published))
+        return {
+            "dim": dim,
+            "ids": {name: formats.ID_NOTES[name] for name in ("parquet", *settings.formats)},
+            **(changes.finish() if changes else {"changes": None, "drift": None}),
         }
-        manifest |= {key: value for key, value in description.items() if key not in manifest}
-        text = msgspec.json.format(msgspec.json.encode(manifest))
-        (draft.path / MANIFEST_FILE).write_bytes(text + b"\n")
-        return draft.publish()
 
 
-def _parquet_writer(file: BinaryIO, schema: pa.Schema) -> pq.ParquetWriter:
-    # On floats, dictionaries, compression and statistics cost seconds and save nothing.
-    scalars = [name for name in schema.names if name != "vector"]
-    return pq.ParquetWriter(
-        file,
-        schema,
-        use_dictionary=["type"],
-        compression=dict.fromkeys(scalars, "snappy"),
-        write_statistics=scalars,
-    )
+def _keyed_schema(rows: ParkedRows) -> pa.Schema:
+    return rows.schema.append(pa.field("key", pa.int64()))
 
 
-def _require_finite(batch: pa.RecordBatch, folder: Path) -> None:
-    vectors = batch["vector"]
-    dim = vectors.type.list_size
-    values = vectors.values.slice(vectors.offset * dim, len(vectors) * dim)
-    is_finite = np.isfinite(values.to_numpy(zero_copy_only=False))
-    if not is_finite.all():
-        row = int(is_finite.argmin()) // dim
-        raise ExportError(
-            f"{folder}: the vector of {batch['type'][row]} {batch['id'][row].as_py()!r} is not "
-            "finite, so no snapshot was written; restore the state from a backup, or learn anew"
-        )
-
-
-def _fingerprint(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256")
-    return {"bytes": path.stat().st_size, "sha256": digest.hexdigest()}
+def _keyed(rows: ParkedRows, folder: Path, check: Check) -> Iterator[pa.RecordBatch]:
+    for batch in rows:
+        check()
+        is_finite = np.isfinite(vectors_of(batch))
+        if not is_finite.all():
+            row = int(is_finite.all(1).argmin())
+            raise ExportError(
+                f"{folder}: the vector of {batch['type'][row]} {batch['id'][row].as_py()!r} is not "
+                "finite, so no snapshot was written; restore the state from a backup, or learn anew"
+            )
+        yield with_keys(batch)

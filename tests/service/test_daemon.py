@@ -69,7 +69,8 @@ def test_an_idle_daemon_trains_on_its_last_events_and_outranks_popularity(daemon
 
 def test_status_and_export_reach_a_running_daemon_through_a_private_socket(daemon, tmp_path):
     status = status_of(daemon.state)
-    command("export", "--state", daemon.state, "--out", tmp_path)
+    command("export", "--state", daemon.state, "--out", tmp_path, "--relation", "buy")
+    assert (tmp_path / "latest" / "queries.parquet").exists()
     assert status["events"] == EVENTS
     assert exported(tmp_path).num_rows == status["nodes"]
     assert stat.S_IMODE((daemon.state / "control.sock").stat().st_mode) == 0o600
@@ -89,6 +90,7 @@ def test_snapshots_come_on_a_schedule_and_only_the_newest_stay(daemon):
     )
     eventually(lambda: len(list(out.glob("snapshot-*"))) == KEEP)
     assert not (out / "snapshot-000001").exists()
+    assert (out / "latest" / "changes.parquet").exists()
 
 
 def test_a_failing_snapshot_is_counted_and_learning_goes_on(daemon):

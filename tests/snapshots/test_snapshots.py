@@ -1,5 +1,3 @@
-import hashlib
-import json
 import signal
 import subprocess
 import sys
@@ -13,38 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from streamer.errors import ExportError, StateError
-from streamer.snapshots import check_writable, write_snapshot
-
-SCHEMA = pa.schema(
-    {
-        "type": pa.string(),
-        "id": pa.string(),
-        "vector": pa.list_(pa.float32(), 4),
-        "events": pa.int64(),
-        "last_seen": pa.int64(),
-    }
-)
-
-
-def batch_of(vectors):
-    numbers = range(len(vectors))
-    ids = [f"é,{number}" for number in numbers]
-    return pa.record_batch([["user"] * len(ids), ids, list(vectors), numbers, numbers], SCHEMA)
-
-
-def write(folder, value=1.0):
-    return write_snapshot(folder, SCHEMA, [batch_of(np.full((3, 4), value))], {})
-
-
-def checked_manifest(snapshot):
-    manifest = json.loads((snapshot / "manifest.json").read_text())
-    data = (snapshot / "embeddings.parquet").read_bytes()
-    assert manifest["files"] == {
-        "embeddings.parquet": {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
-    }
-    assert manifest["rows"] == pq.read_table(snapshot / "embeddings.parquet").num_rows
-    return manifest
+from streamer.errors import ExportError
+from streamer.snapshots.folder import check_writable
+from tests.snapshots.helpers import batch_of, checked_manifest, write, write_batches
 
 
 def names(folder):
@@ -53,10 +22,9 @@ def names(folder):
 
 def test_a_snapshot_holds_the_rows_and_describes_them(tmp_path):
     batch = batch_of(np.random.default_rng(0).normal(size=(10, 4)))
-    batches = iter([batch[:3], batch[:0], batch[3:]])
-    snapshot = write_snapshot(tmp_path / "new" / "out", SCHEMA, batches, {"dim": 4, "rows": -1})
+    snapshot = write_batches(tmp_path / "new" / "out", [batch[:3], batch[:0], batch[3:]])
     file = snapshot / "embeddings.parquet"
-    assert pq.read_table(file).equals(pa.table(batch))
+    assert pq.read_table(file).drop_columns("key").equals(pa.table(batch).drop_columns("number"))
     assert duckdb.read_parquet(str(file)).fetchall()[0][1] == "é,0"
     manifest = checked_manifest(snapshot)
     assert (manifest["format_version"], manifest["number"], manifest["dim"]) == (1, 1, 4)
@@ -64,8 +32,9 @@ def test_a_snapshot_holds_the_rows_and_describes_them(tmp_path):
 
 
 def test_a_snapshot_of_nothing_keeps_its_columns(tmp_path):
-    snapshot = write_snapshot(tmp_path, SCHEMA, [], {})
-    assert pq.read_table(snapshot / "embeddings.parquet").equals(SCHEMA.empty_table())
+    snapshot = write_batches(tmp_path, [batch_of(np.zeros((0, 4)))])
+    table = pq.read_table(snapshot / "embeddings.parquet")
+    assert (table.num_rows, table.column_names[:3]) == (0, ["type", "id", "vector"])
 
 
 def test_latest_follows_the_newest_even_when_the_folder_is_moved(tmp_path):
@@ -87,17 +56,16 @@ def test_a_vector_that_is_not_finite_is_named_and_never_published(tmp_path, valu
     vectors = np.ones((5, 4))
     vectors[3, 2] = value
     with pytest.raises(ExportError, match="user 'é,3' is not finite"):
-        write_snapshot(tmp_path, SCHEMA, [batch_of(vectors)[:2], batch_of(vectors)[2:]], {})
+        write_batches(tmp_path, [batch_of(vectors)[:2], batch_of(vectors)[2:]])
     assert names(tmp_path) == ["latest", "snapshot-000001"]
 
 
-def test_an_error_in_the_producer_passes_through_and_leaves_nothing(tmp_path):
-    def batches():
-        yield batch_of(np.ones((3, 4)))
-        raise StateError("damaged")
+def test_a_writer_that_gives_up_leaves_nothing(tmp_path):
+    def give_up():
+        raise ExportError("too late")
 
-    with pytest.raises(StateError):
-        write_snapshot(tmp_path, SCHEMA, batches(), {})
+    with pytest.raises(ExportError, match="too late"):
+        write_batches(tmp_path, [batch_of(np.ones((3, 4)))], check=give_up)
     assert names(tmp_path) == []
 
 
@@ -115,7 +83,7 @@ def test_a_killed_writer_shows_no_partial_snapshot(tmp_path, victim, following):
     script = f"""
 import os, pathlib, signal, sys, pyarrow.parquet
 from streamer.snapshots import folder
-from tests.snapshots.test_snapshots import write
+from tests.snapshots.helpers import write
 {victim} = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 write(pathlib.Path(sys.argv[1]))
 """

@@ -1,0 +1,64 @@
+"""The forms of the embeddings besides Parquet. Each gives a function that takes the next batch."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamer.snapshots.tables import vectors_of
+
+Add = Callable[[pa.RecordBatch], None]
+
+# Readers of word2vec text split at white space, and the format has no quoting of its own.
+_UNSAFE_IN_ID = re.compile(r"[%\s\x00-\x1f]")
+_UNSAFE_IN_TYPE = re.compile(r"[%:\s\x00-\x1f]")
+
+
+@contextmanager
+def npy(folder: Path, rows: int, dim: int) -> Iterator[Add]:
+    encoder = msgspec.json.Encoder()
+    with (folder / "vectors.npy").open("wb") as matrix, (folder / "ids.jsonl").open("wb") as ids:
+        header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": (rows, dim)}
+        np.lib.format.write_array_header_1_0(matrix, header)
+
+        def add(batch: pa.RecordBatch) -> None:
+            matrix.write(vectors_of(batch).data)
+            ids.write(encoder.encode_lines(batch.select(["type", "id", "key"]).to_pylist()))
+
+        yield add
+
+
+@contextmanager
+def word2vec(folder: Path, rows: int, dim: int) -> Iterator[Add]:
+    with (folder / "vectors.txt").open("w", encoding="utf-8", newline="\n") as file:
+        file.write(f"{rows} {dim}\n")
+
+        def add(batch: pa.RecordBatch) -> None:
+            # Arrow gives the shortest digits that read back as the same float32.
+            numbers = pc.binary_join(batch["vector"].cast(pa.list_(pa.string())), " ")
+            columns = (each.to_pylist() for each in (batch["type"], batch["id"], numbers))
+            file.writelines(
+                f"{_escaped(node_type, _UNSAFE_IN_TYPE)}:{_escaped(name, _UNSAFE_IN_ID)} {vector}\n"
+                for node_type, name, vector in zip(*columns, strict=True)
+            )
+
+        yield add
+
+
+def _escaped(text: str, unsafe: re.Pattern[str]) -> str:
+    return unsafe.sub(lambda match: quote(match[0]), text)
+
+
+WRITERS = {"npy": npy, "word2vec": word2vec}
+# For the manifest: where a reader finds the ids.
+ID_NOTES = {
+    "parquet": "type and id, exactly as the input gave them",
+    "npy": "line n of ids.jsonl names row n of vectors.npy",
+    "word2vec": "TYPE:ID, each percent-encoded, because a word cannot hold white space",
+}
