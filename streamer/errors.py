@@ -22,7 +22,7 @@ class StateError(StreamerError):
 
 
 class ExportError(StreamerError):
-    """A snapshot cannot be written."""
+    """A snapshot or a surprise score cannot be written."""
 
 
 class DivergedError(StreamerError):

@@ -13,7 +13,7 @@ from streamer.cli.options import FOLDER, settings_options, state_option
 from streamer.errors import GapError, InputError, StreamerError
 from streamer.service.lifecycle import Lifecycle
 from streamer.service.logs import printable
-from streamer.sources.kafka.address import is_kafka, parse_topics
+from streamer.sources.kafka.address import Topics, is_kafka, parse_topics
 
 if TYPE_CHECKING:
     from streamer.service.runner import Plan, Summary
@@ -28,12 +28,19 @@ GAP_EXIT_CODE = 3
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 @state_option
 @click.option("--export", type=FOLDER, help="Write snapshots here: at the end, or on a schedule.")
+@click.option("--surprise", metavar="FILE|TOPIC", help="Send each event's surprise score here.")
 @click.option("--no-rehearsal", is_flag=True, help="Faster, but vectors are rougher.")
 @click.option("--until-caught-up", is_flag=True, help="Stop at the topics' present end.")
 @click.option("--accept-gap", is_flag=True, help="Go on past records that a topic has lost.")
 @click.option("--listen", metavar="[HOST:]PORT", help="Serve metrics and probes; HOST is loopback.")
 @settings_options
-def run(sources: tuple[str, ...], no_rehearsal: bool, listen: str | None, **options: Any) -> None:
+def run(
+    sources: tuple[str, ...],
+    no_rehearsal: bool,
+    listen: str | None,
+    surprise: str | None,
+    **options: Any,
+) -> None:
     """Learn the events in each SOURCE that the state has not learned yet.
 
     A SOURCE is a CSV, JSON Lines or Parquet file, plain or gzipped; or - for standard input; or,
@@ -47,9 +54,11 @@ def run(sources: tuple[str, ...], no_rehearsal: bool, listen: str | None, **opti
             from streamer.service.probes import parse_address
             from streamer.service.runner import Plan, Run
 
+        topics = parse_topics(urls) if urls else None
         plan = Plan(
             files=files,
-            topics=parse_topics(urls) if urls else None,
+            topics=topics,
+            surprise=_outlet(surprise, files, topics, options["state"]) if surprise else None,
             listen=parse_address(listen) if listen else None,
             rehearsal=not no_rehearsal,
             **options,
@@ -81,6 +90,21 @@ def _split(sources: tuple[str, ...]) -> tuple[list[str], list[str]]:
     return files, list(sources[len(files) :])
 
 
+def _outlet(name: str, files: list[str], sources: Topics | None, state: Path) -> Path | Topics:
+    """Scores look like events, so a run that read its own would never end."""
+    if is_kafka(name):
+        topics = parse_topics([name])
+        if len(topics.names) > 1 or (sources and topics.names[0] in sources.names):
+            raise click.UsageError("--surprise takes one topic, which is not also a source")
+        return topics
+    path = Path(name).resolve()
+    if name == "-" or path in [Path(file).resolve() for file in files]:
+        raise click.UsageError("--surprise takes a file that is not also a source")
+    if path.is_relative_to(state.resolve()):
+        raise click.UsageError("--surprise takes a file outside the state folder")
+    return Path(name).absolute()
+
+
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -104,5 +128,7 @@ def _print_summary(plan: "Plan", summary: "Summary", seconds: float) -> None:
         )
     held = f"{_counted(status['events'], 'event')}, {_counted(status['nodes'], 'node')}"
     click.echo(f"State: {plan.state} ({held})")
+    if plan.surprise:
+        click.echo(printable(f"Surprise scores: {plan.surprise}"))
     if plan.export and summary.exported:
         click.echo(f"Export: {plan.export / 'latest' / 'embeddings.parquet'}")

@@ -4,6 +4,7 @@ import logging
 import time
 
 from streamer.engine.streamer import Streamer
+from streamer.service.intake import Intake
 from streamer.service.lifecycle import Lifecycle
 from streamer.service.schedule import SnapshotSchedule
 from streamer.sources.kafka.source import KafkaSource
@@ -33,9 +34,12 @@ class _Every:
 
 
 class Follower:
-    def __init__(self, engine: Streamer, source: KafkaSource, *, is_live: bool) -> None:
+    def __init__(
+        self, engine: Streamer, intake: Intake, source: KafkaSource, *, is_live: bool
+    ) -> None:
         """Unless `is_live`, nothing that shapes the result may depend on the wall clock."""
         self._engine, self._source, self._is_live = engine, source, is_live
+        self._intake = intake
         self._received_at = time.monotonic()
         self._is_rehearsing = False
         self._hurry = _Every(LIVE_BATCH_SECONDS)
@@ -60,7 +64,7 @@ class Follower:
         if delivery is not None:
             if len(delivery.events):
                 self._received_at = time.monotonic()
-            engine.apply(delivery)
+            self._intake.apply(delivery)
             if is_caught_up and self._hurry.is_due():
                 engine.hurry()
             if is_caught_up and engine.commits.uncommitted_events >= LIVE_COMMIT_EVENTS:

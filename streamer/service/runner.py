@@ -10,15 +10,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from streamer.engine.opening import open_state, settings_for
+from streamer.errors import SettingsError
 from streamer.service.control import ControlServer
 from streamer.service.lifecycle import UNHEALTHY_AFTER_SECONDS, Lifecycle
 from streamer.snapshots.folder import check_writable
 from streamer.sources.files import FileSource
 from streamer.sources.kafka.address import Topics
 from streamer.sources.stdin import StreamSource
+from streamer.surprise.outlets import open_outlet
 
 if TYPE_CHECKING:
     from streamer.engine.streamer import Streamer
+    from streamer.service.intake import Intake
     from streamer.service.schedule import SnapshotSchedule
     from streamer.sources.kafka.source import KafkaSource
 
@@ -40,6 +43,7 @@ class Plan:
     files: Sequence[str] = ()
     topics: Topics | None = None
     export: Path | None = None
+    surprise: Path | Topics | None = None
     listen: tuple[str, int] | None = None
     rehearsal: bool = True
     until_caught_up: bool = False
@@ -92,12 +96,12 @@ class Run:
     def execute(self) -> Summary:
         with ExitStack() as resources:
             with self._life.preparing(), _loading_for_good():
-                engine = self._start(resources)
+                engine, intake = self._start(resources)
             self._life.has_started = True
             before = engine.ledger.counts()
-            already_read = sum(self._learn_file(engine, name) for name in self.plan.files)
+            already_read = sum(self._learn_file(engine, intake, name) for name in self.plan.files)
             if self.topics and not self._life.signal:
-                self._follow(engine, self.topics)
+                self._follow(engine, intake, self.topics)
             exported = self._finish(engine)
             status = engine.status()
             for names in engine.settings.graph.metapaths:
@@ -106,18 +110,27 @@ class Run:
         gained = {name: status[name] - count for name, count in before.items()}
         return Summary(gained, already_read, status, exported)
 
-    def _start(self, resources: ExitStack) -> "Streamer":
+    def _start(self, resources: ExitStack) -> tuple["Streamer", "Intake"]:
         plan = self.plan
         state = resources.enter_context(open_state(plan.state, plan.config, create=True))
         control = resources.enter_context(ControlServer(plan.state))
         if plan.export:
             check_writable(plan.export)
+        settings = settings_for(plan.config, state.header)
+        if settings.snapshot.period != "none" and not plan.export:
+            raise SettingsError(
+                "snapshot.period is set, and a period that has passed cannot be exported later; "
+                "give --export, or set snapshot.period=none"
+            )
+        outlet = None
+        if plan.surprise:
+            outlet = resources.enter_context(open_outlet(plan.surprise, settings.kafka))
         if plan.topics:
             from streamer.sources.kafka.source import KafkaSource
 
             source = KafkaSource(
                 plan.topics,
-                settings_for(plan.config, state.header),
+                settings,
                 until_caught_up=plan.until_caught_up,
                 accept_gap=plan.accept_gap,
             )
@@ -132,8 +145,9 @@ class Run:
         from streamer.engine.streamer import Streamer
         from streamer.engine.warm_up import warm_up
         from streamer.kernels import is_first_start
+        from streamer.service.intake import Intake
         from streamer.service.schedule import SnapshotSchedule
-        from streamer.snapshots.export import export_copy
+        from streamer.snapshots.export import export
 
         if is_first_start():
             log.info("Compiling kernels, which takes about half a minute on the first start")
@@ -144,16 +158,17 @@ class Run:
             engine.commits.on_commit = self.topics.mirror
         if plan.topics or plan.listen:
             warm_up(engine.settings)
+        intake = Intake(engine, self._life, plan.export, outlet)
         if plan.export and plan.is_endless:
             self.schedule = resources.enter_context(SnapshotSchedule(engine, plan.export))
         verbs: dict[str, Callable[..., Any]] = {
             "status": engine.report,
-            "export": lambda folder: str(export_copy(engine, Path(folder))),
+            "export": lambda folder, choices: str(export(engine, Path(folder), choices)),
         }
         resources.enter_context(control.answering(verbs))
-        return engine
+        return engine, intake
 
-    def _learn_file(self, engine: "Streamer", name: str) -> int:
+    def _learn_file(self, engine: "Streamer", intake: "Intake", name: str) -> int:
         """Returns how many of its records had been read before."""
         if self._life.signal:
             return 0
@@ -163,7 +178,7 @@ class Run:
         ):
             before = engine.ledger.records
             for delivery in source:
-                engine.apply(delivery)
+                intake.apply(delivery)
                 show(engine.ledger.records - before, source.unread)
                 if self.schedule:
                     self.schedule.begin_if_due()
@@ -179,13 +194,14 @@ class Run:
         with self._life.preparing():
             return FileSource(Path(name), engine.times, engine.ledger.positions, engine.rulebook)
 
-    def _follow(self, engine: "Streamer", topics: "KafkaSource") -> None:
+    def _follow(self, engine: "Streamer", intake: "Intake", topics: "KafkaSource") -> None:
         from streamer.service.following import Follower
 
         topics.start(engine.times, engine.ledger.positions)
         # The last run may have been killed between a commit and its mirroring.
         topics.mirror(engine.ledger.positions)
-        Follower(engine, topics, is_live=self.plan.is_endless).follow(self._life, self.schedule)
+        follower = Follower(engine, intake, topics, is_live=self.plan.is_endless)
+        follower.follow(self._life, self.schedule)
 
     def _finish(self, engine: "Streamer") -> bool:
         """Returns whether it exported the finished input."""

@@ -1,0 +1,33 @@
+"""The way of a delivery into the engine, past the outputs that must see each event."""
+
+from pathlib import Path
+
+from streamer.engine.streamer import Streamer
+from streamer.events import Delivery
+from streamer.service.lifecycle import Lifecycle
+from streamer.snapshots.periods import PeriodSnapshots
+from streamer.surprise.outlets import Outlet
+from streamer.surprise.scorer import Scorer
+
+
+class Intake:
+    """Neither output can be made up for later, so if one fails, nothing more is committed."""
+
+    def __init__(
+        self, engine: Streamer, life: Lifecycle, export: Path | None, outlet: Outlet | None
+    ) -> None:
+        self._engine, self._life = engine, life
+        has_periods = engine.settings.snapshot.period != "none"
+        self._periods = PeriodSnapshots(engine, export) if export and has_periods else None
+        self._scorer = Scorer(engine, outlet) if outlet else None
+
+    def apply(self, delivery: Delivery) -> None:
+        periods = self._periods if len(delivery.events) else None
+        if periods:
+            periods.prepare()
+        with self._engine.indivisible():
+            for part in periods.parts(delivery) if periods else [delivery]:
+                self._engine.apply(part)
+                if self._scorer:
+                    self._scorer.report(part)
+                self._life.turn()

@@ -1,0 +1,1 @@
+"""How unexpected each event was, judged from before it was learned."""
