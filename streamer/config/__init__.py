@@ -1,0 +1,34 @@
+"""Typed settings, and how layers of them combine."""
+
+from streamer.config.resolving import KEYS, SAMPLE_MOMENT, describe, flatten, gather, resolve
+from streamer.config.sections import (
+    CREDENTIALS_VARIABLE,
+    FIXED,
+    MAX_HOPS,
+    MAX_METAPATHS,
+    InputSettings,
+    KafkaSettings,
+    RegistrySettings,
+    Settings,
+    SnapshotSettings,
+    seconds,
+)
+
+__all__ = [
+    "CREDENTIALS_VARIABLE",
+    "FIXED",
+    "KEYS",
+    "MAX_HOPS",
+    "MAX_METAPATHS",
+    "SAMPLE_MOMENT",
+    "InputSettings",
+    "KafkaSettings",
+    "RegistrySettings",
+    "Settings",
+    "SnapshotSettings",
+    "describe",
+    "flatten",
+    "gather",
+    "resolve",
+    "seconds",
+]
