@@ -62,6 +62,20 @@ class EventBatch:
 
 
 @dataclass(frozen=True)
+class NodeBatch:
+    """Valid node records. Each has features, a label, or both."""
+
+    type: pa.Array
+    id: pa.Array
+    features: pa.Array  # large lists of finite float32, or null
+    label: pa.Array  # text, or null
+    place: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.place)
+
+
+@dataclass(frozen=True)
 class Reject:
     """A record that was not learned."""
 
