@@ -24,13 +24,14 @@ WARM_UP_EVENTS = 5000
 @click.option("--events", type=click.IntRange(min=1), default=2_000_000, show_default=True)
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
 @click.option("--peer/--no-peer", default=True, help="Also time TGN, if PyG is installed.")
-def main(events: int, seed: int, peer: bool) -> None:
+@click.option("--preset", default="hawkes", show_default=True, help="The value of model.preset.")
+def main(events: int, seed: int, peer: bool, preset: str) -> None:
     stream = speed_stream(events, seed)
     show("machine", describe_machine())
     show("stream", f"{events:,} events, {stream.count_nodes():,} nodes, seed {seed}, from Parquet")
 
-    learn(speed_stream(WARM_UP_EVENTS, seed))  # compiles the kernels into their cache
-    usage, state_bytes = learn(stream)
+    learn(speed_stream(WARM_UP_EVENTS, seed), preset)  # compiles the kernels into their cache
+    usage, state_bytes = learn(stream, preset)
     speed = events / usage.wall_seconds
     show("streamer", f"{speed:,.0f} events/s, start-up and commits included, no rehearsal")
     show("time", f"{usage.wall_seconds:.1f} s, {usage.cpu_seconds:.1f} s of CPU")
@@ -40,12 +41,13 @@ def main(events: int, seed: int, peer: bool) -> None:
         compare_with_tgn(stream, speed)
 
 
-def learn(stream: SpeedStream) -> tuple[Usage, int]:
+def learn(stream: SpeedStream, preset: str) -> tuple[Usage, int]:
     """What it takes to learn the stream into a new state, and that state's size in bytes."""
     with tempfile.TemporaryDirectory(prefix="streamer-benchmark-") as folder:
         file, state = Path(folder, "events.parquet"), Path(folder, "state")
         write_events(stream.batches(), file)
-        usage = measure([*STREAMER, "run", file, "--state", state, "--no-rehearsal"])
+        options = "--no-rehearsal", "--set", f"model.preset={preset}"
+        usage = measure([*STREAMER, "run", file, "--state", state, *options])
         state_bytes = sum(path.stat().st_size for path in state.rglob("*") if path.is_file())
         check_counts(state, stream)
     return usage, state_bytes
