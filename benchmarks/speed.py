@@ -41,7 +41,7 @@ def main(events: int, seed: int, peer: bool, preset: str) -> None:
         compare_with_tgn(stream, speed)
 
 
-def learn(stream: SpeedStream, preset: str) -> tuple[Usage, int]:
+def learn(stream: SpeedStream, preset: str = "hawkes") -> tuple[Usage, int]:
     """What it takes to learn the stream into a new state, and that state's size in bytes."""
     with tempfile.TemporaryDirectory(prefix="streamer-benchmark-") as folder:
         file, state = Path(folder, "events.parquet"), Path(folder, "state")
