@@ -17,6 +17,10 @@ class GapError(InputError):
     """A topic no longer holds what comes after the state's position in it."""
 
 
+class UnknownNodeError(InputError):
+    """The query needs a node that no event has named."""
+
+
 class StateError(StreamerError):
     """The state is missing, in use, damaged, of another format, or cannot be written."""
 

@@ -94,7 +94,9 @@ def _leads_on(entry: Record, source: Record, time: int) -> bool:
 
 
 @inlined
-def _follow(graph: GraphArrays, source: Record, path: Record, time: int, prefixes: Prefixes) -> int:
+def follow_prefixes(
+    graph: GraphArrays, source: Record, path: Record, time: int, prefixes: Prefixes
+) -> int:
     """Fill the table, and return its count."""
     count, rank = 0, 0
     history, start, stop = _recent(graph, source, path.channels[0], time)
@@ -154,7 +156,7 @@ def read_matches(
 ) -> None:
     source = graph.nodes[examples.source[row]]
     for rank, path in enumerate(graph.matched[examples.relation[row]]):
-        count = _follow(graph, source, path, time, prefixes) if path.hops else 0
+        count = follow_prefixes(graph, source, path, time, prefixes) if path.hops else 0
         if not count:
             continue
         backwards = path.channels[path.hops - 1] ^ 1
