@@ -53,6 +53,7 @@ class Learner:
         self.credit = RehearsalCredit()
         self.batch = self.new_batch(0)
         self.slots_with_rows = graph.ids.used
+        self.slots_admitted = graph.ids.used  # as above, less those that wait in the queue
         self.may_rehearse = settings.rehearsal.enabled and self.model.preset.revisits_graph
         self.is_frozen = False  # the graph moves on, the model does not
         self._share_schema()
@@ -84,14 +85,6 @@ class Learner:
         if scored:
             scores[added] = np.concatenate([future.result() for future in scored])
         return refused, scores
-
-    def score(self, events: EventBatch) -> Array:
-        self.settle()
-        scores = np.empty(len(events), np.float32)
-        for start in range(0, len(events), CANDIDATES_PER_READ):
-            rows = slice(start, start + CANDIDATES_PER_READ)
-            scores[rows] = self.trainer.run(self.model.score, self.graph.read(events[rows]))[:, 0]
-        return scores
 
     def new_batch(self, events_before: int) -> OpenBatch:
         return OpenBatch(1 + self.settings.model.negatives, events_before, self.graph.reading)
@@ -186,7 +179,11 @@ class Learner:
     def _admit_new_nodes(self) -> None:
         first, self.slots_with_rows = self.slots_with_rows, self.graph.ids.used
         if first < self.slots_with_rows:
-            self._submit("model", self.model.admit, first, self.graph.numbers[first:].copy())
+            self._submit("model", self._admit, first, self.graph.numbers[first:].copy())
+
+    def _admit(self, first: int, numbers: Array) -> None:
+        self.model.admit(first, numbers)
+        self.slots_admitted = first + len(numbers)
 
     def _publish(self, slots: Array, occasion: int) -> None:
         with self.timings.of("sampling"):
