@@ -3,30 +3,34 @@
 import logging
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, overload
 
 import numpy as np
 import pyarrow as pa
 
 from streamer.engine import checkpoint
 from streamer.engine.committer import Committer
+from streamer.engine.gate import Gate
 from streamer.engine.learner import Learner
 from streamer.engine.ledger import Ledger
 from streamer.engine.opening import OpenState, log_mapping, open_state, report, settings_for
 from streamer.engine.repeats import Repeats
 from streamer.engine.vitals import Vitals
-from streamer.errors import InputError, SettingsError, StateError
+from streamer.errors import SettingsError
 from streamer.events import Delivery, Reject
 from streamer.graph.graph import Graph
 from streamer.graph.layout import MAX_RELATIONS
-from streamer.kernels import Array
+from streamer.queries.answers import Embedding, Explanation, Neighbour, Recommendations
+from streamer.queries.arrays import Array
+from streamer.queries.requests import DEFAULT_K
+from streamer.queries.verbs import Queries
 from streamer.sources.rulebook import Rulebook
-from streamer.sources.tables import candidate_rules, deliver_table, read_candidates
+from streamer.sources.tables import deliver_table
 from streamer.sources.times import TimeBase
 
 log = logging.getLogger(__name__)
@@ -59,7 +63,6 @@ class Streamer:
             header = state.header if state else None
             self.settings = settings_for(config or {}, header)
             self.rulebook = Rulebook(self.settings)
-            self._candidate_rules = candidate_rules(self.settings)
             self._repeats = Repeats(self.settings.repeats.window)
             self.ledger = header.ledger if header else Ledger()
             self.times = TimeBase(self.settings.time.unit, header.time_base if header else None)
@@ -70,13 +73,16 @@ class Streamer:
             else:
                 self._learner = Learner(self.settings, Graph(self.settings))
             resources.callback(self._learner.trainer.stop)
+            self._gate = Gate(self._learner, self.times)
+            self.queries = Queries(self._gate.read)
+            resources.callback(self.queries.stop)
+            resources.callback(self._gate.refuse, "it is closed")
             self.commits = Committer(store, self._learner, self.ledger, self.times, self._repeats)
             resources.callback(self.commits.stop)
             # One that is dropped, as by running a notebook's cell again, must let go of its state.
             self._release = weakref.finalize(self, resources.pop_all().close)
         self.timings, self.vitals = self._learner.timings, Vitals(self._learner, self.ledger)
         self._lock = threading.RLock()
-        self._unusable_because: str | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -102,19 +108,54 @@ class Streamer:
 
         Without a `timestamp`, a row is scored just after the stream's clock.
         """
-        with self.paused():
-            clock, step = self._learner.graph.clock_and_step() or (None, 0)
-            # One tick more, so that it never ties with a learned event, which would hide that one.
-            events = read_candidates(
-                candidates, self.times, (clock or 0) + step + 1, self._candidate_rules
-            )
-            if clock is not None and len(events) and events.time.min() < clock:
-                raise InputError(
-                    f"cannot score at {self.times.show(int(events.time.min()))}, before the "
-                    f"stream's clock ({self.times.show(clock)}): histories keep only the recent "
-                    "past. To score past events in order, use `streamer evaluate`"
-                )
-            return self._learner.score(events)
+        with self._settled() as queries:
+            return queries.score_table(candidates)
+
+    @overload
+    def embedding(self, ids: str | int, type: str | None = None) -> Embedding | None: ...  # type: ignore[overload-overlap]
+    @overload
+    def embedding(
+        self, ids: Iterable[str | int], type: str | None = None
+    ) -> list[Embedding | None]: ...
+    def embedding(self, ids: Any, type: str | None = None) -> Any:
+        """One node's vector and counts, or a list for many ids. None for an id never seen."""
+        is_one = isinstance(ids, str | bytes) or not isinstance(ids, Iterable)
+        found = self._ask("embedding", ids=[ids] if is_one else list(ids), type=type)["embeddings"]
+        return found[0] if is_one else found
+
+    def similar(
+        self,
+        id: str | int,
+        type: str | None = None,
+        *,
+        k: int = DEFAULT_K,
+        among: str | None = None,
+    ) -> list[Neighbour]:
+        """The nearest nodes by cosine, of the node's own type or of the type `among`."""
+        nearest: list[Neighbour] = self._ask("similar", id=id, type=type, k=k, among=among)["nodes"]
+        return nearest
+
+    def recommend(
+        self,
+        src: str | int,
+        relation: str | None = None,
+        *,
+        k: int = DEFAULT_K,
+        only_new: bool = False,
+        **context: Any,
+    ) -> Recommendations:
+        """The likeliest targets. `context` may give `src_type`, `dst_type` and `timestamp`."""
+        answer: Recommendations = self._ask(
+            "recommend", src=src, relation=relation, k=k, only_new=only_new, **context
+        )
+        return answer
+
+    def explain(
+        self, src: str | int, dst: str | int, relation: str | None = None, **context: Any
+    ) -> Explanation:
+        """A pair's score in parts, with the events behind each. `context` is as in `recommend`."""
+        answer: Explanation = self._ask("explain", src=src, dst=dst, relation=relation, **context)
+        return answer
 
     def rehearse(self) -> None:
         """Train on the events still waiting for a step, then spend all earned rehearsal."""
@@ -158,10 +199,11 @@ class Streamer:
         """Commit, and release the state."""
         with self._lock:
             try:
-                if self._unusable_because is None:
+                if self._gate.is_usable:
                     self.commit()
             finally:
-                self._unusable_because = "it is closed"
+                with self._gate.held():  # after the query that is running
+                    self._gate.refuse("it is closed")
                 self._release()
 
     # What follows serves sources, snapshots and the evaluator.
@@ -269,18 +311,28 @@ class Streamer:
     def paused(self) -> Iterator[None]:
         """No other thread learns within this block."""
         with self._lock:
-            if self._unusable_because:
-                raise StateError(f"this Streamer cannot be used: {self._unusable_because}")
+            self._gate.check()
             yield
+
+    @contextmanager
+    def _settled(self) -> Iterator[Queries]:
+        """Unlike a server's, these queries wait for every step due, so that answers repeat."""
+        with self.paused():
+            self._learner.settle()
+            yield self.queries
+
+    def _ask(self, verb: str, **arguments: Any) -> Any:
+        with self._settled() as queries:
+            return queries.ask(verb, arguments)
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
         """A change that is cut short leaves the arrays half done, so they must not be committed."""
-        with self.paused():
+        with self.paused(), self._gate.held():
             try:
                 yield
             except BaseException:
-                self._unusable_because = (
+                self._gate.refuse(
                     "learning was interrupted; open the state again to go on from its last commit"
                 )
                 raise

@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import torch
 
 Result = TypeVar("Result")
+Job = tuple[Future[Any], Callable[[], Any]]
 
 # Steps that may wait. A batch makes three to five, and holds up to 15 MB.
 MOST_WAITING = 9
@@ -23,11 +24,20 @@ def _set_up_thread(threads: int) -> None:
     torch.set_flush_denormal(True)
 
 
+def _do(future: Future[Any], step: Callable[[], Any]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(step())
+        except Exception as error:
+            future.set_exception(error)
+
+
 class Trainer:
     """Not an executor, because those refuse work once the main thread has ended."""
 
     def __init__(self, threads: int) -> None:
-        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self._jobs: SimpleQueue[Job | None] = SimpleQueue()
+        self._urgent: deque[Job] = deque()
         self._waiting: deque[Future[Any]] = deque()
         self._thread = threading.Thread(None, self._work, "streamer-trainer", daemon=True)
         self._thread.start()
@@ -50,6 +60,21 @@ class Trainer:
         self.drain()
         return future.result()
 
+    def run_next(self, look: Callable[[], Result]) -> Result:
+        """The result of a job that changes nothing, taken right after the step that is running.
+
+        Any thread may call this, and an error reaches only the caller.
+        """
+        future: Future[Result] = Future()
+        self._urgent.append((future, look))
+        self._jobs.put((Future(), lambda: None))  # wakes the thread
+        try:
+            return future.result()
+        finally:
+            # An interrupted caller must not let go of the graph while the job reads it.
+            if not future.done() and not future.cancel():
+                wait([future])
+
     def drain(self) -> None:
         while self._waiting:
             self._finish_oldest()
@@ -62,12 +87,10 @@ class Trainer:
             self._thread.join()
 
     def _work(self) -> None:
-        for future, step in iter(self._jobs.get, None):
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(step())
-                except Exception as error:
-                    future.set_exception(error)
+        for job in iter(self._jobs.get, None):
+            if self._urgent:  # only one, so that a flood of them cannot hold the steps up
+                _do(*self._urgent.popleft())
+            _do(*job)
 
     def _finish_oldest(self) -> None:
         # A failed step stays in the queue, so nothing after it can ever be committed.

@@ -6,16 +6,20 @@ import numpy as np
 import pyarrow as pa
 
 from streamer.config import Settings
+from streamer.engine.gate import Gate
 from streamer.engine.learner import Learner
 from streamer.events import EventBatch
 from streamer.graph import saving
 from streamer.graph.graph import Graph
+from streamer.graph.prospects import path_ends
+from streamer.queries.verbs import Queries
+from streamer.sources.times import TimeBase
 
 EVENTS = 1024  # enough to make the tables grow
 
 
 def warm_up(settings: Settings) -> None:
-    """Take a throwaway learner through learning, rehearsal, scoring and packing."""
+    """Take a throwaway learner through learning, rehearsal, queries and packing."""
     numbers = np.arange(EVENTS)
     ids = pa.array(numbers).cast(pa.large_string())
     name = pa.repeat(ids[0], EVENTS)
@@ -27,7 +31,12 @@ def warm_up(settings: Settings) -> None:
         learner.graph.remove(events[:1])
         learner.close_batch()
         learner.rehearse_once()
-        learner.score(events[:1])
+        learner.settle()
+        queries = Queries(Gate(learner, TimeBase()).read)
+        queries.ask("similar", {"id": 1})
+        queries.ask("recommend", {"src": EVENTS})  # unknown, so that the popular are ranked
+        queries.ask("explain", {"src": 1, "dst": 0})
+        path_ends(learner.graph.arrays, 1, 0, EVENTS)  # only a larger graph's queries get here
         for runs in saving.changed_rows(learner.graph).values():
             deque(runs, maxlen=0)
     finally:

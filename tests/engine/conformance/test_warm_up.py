@@ -5,6 +5,7 @@ PROGRAM = """
 import gc, sys
 from numba.core.dispatcher import Dispatcher
 from streamer.engine.warm_up import warm_up
+from streamer.queries import recommending
 from tests.helpers import engine, shop
 
 def loaded():
@@ -20,6 +21,11 @@ with engine(sys.argv[1], model={"preset": sys.argv[2]}) as streamer:
     streamer.rehearse()
     streamer.score(events[:5].drop_columns("timestamp"))
     streamer.embeddings()
+    last = events[-1:].drop_columns("timestamp").to_pylist()[0]
+    streamer.explain(**last)
+    streamer.similar(last.pop("dst"), last["dst_type"])
+    recommending.MOST_SCORED_WHOLE = 0
+    streamer.recommend(**last)
 assert before
 assert loaded() == before, sorted(loaded() - before)
 """

@@ -1,0 +1,67 @@
+"""Lets a query see the learner between two changes, without waiting for a commit or an export."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
+
+from streamer.engine.learner import Learner
+from streamer.errors import StateError
+from streamer.queries.view import View
+from streamer.sources.times import TimeBase
+
+Result = TypeVar("Result")
+
+
+class Gate:
+    """Held while the graph changes, and while a query runs. Taken after the engine's lock."""
+
+    def __init__(self, learner: Learner, times: TimeBase) -> None:
+        self._learner = learner
+        self._view = View(learner.graph, learner.model, times, lambda: learner.credit.walks)
+        self._lock, self._turnstile = threading.Lock(), threading.Lock()
+        self._holder: int | None = None
+        self._slots_admitted_early = 0
+        self._refusal: str | None = None
+
+    @property
+    def is_usable(self) -> bool:
+        return self._refusal is None
+
+    def refuse(self, reason: str) -> None:
+        self._refusal = reason
+
+    def check(self) -> None:
+        if self._refusal:
+            raise StateError(f"this Streamer cannot be used: {self._refusal}")
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        if self._holder == threading.get_ident():
+            yield
+            return
+        # Whoever waits holds the turnstile, so a busy stream and busy queries take turns.
+        with self._turnstile:
+            self._lock.acquire()
+        try:
+            self._holder = threading.get_ident()
+            yield
+        finally:
+            self._holder = None
+            self._lock.release()
+
+    def read(self, look: Callable[[View], Result]) -> Result:
+        """What `look` finds between two deliveries, and between two of the model's steps."""
+        with self.held():
+            self.check()
+            return self._learner.trainer.run_next(partial(self._with_every_row, look))
+
+    def _with_every_row(self, look: Callable[[View], Result]) -> Result:
+        """A new node's rows may still be queued. That step will only write the same ones again."""
+        learner = self._learner
+        first = max(learner.slots_admitted, self._slots_admitted_early)
+        if first < learner.graph.ids.used:
+            learner.model.admit(first, learner.graph.numbers[first:].copy())
+            self._slots_admitted_early = learner.graph.ids.used
+        return look(self._view)

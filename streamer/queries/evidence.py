@@ -1,0 +1,130 @@
+"""The earlier events and meta-path instances behind an example's inputs, by their real ids."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from streamer.examples import BLANK, MATCH_FEATURES, MATCHES, Examples
+from streamer.graph.layout import OUT
+from streamer.graph.matching import FAN_OUT
+from streamer.graph.past import Edges, edges_between, edges_of
+from streamer.graph.prospects import ways_along
+from streamer.queries.answers import Event, Instance
+from streamer.queries.arrays import Array, best
+from streamer.queries.view import View
+
+MOST_SHOWN = 10
+# An example's ages are float32, and have passed through a few sums.
+AGE_TOLERANCE = 1e-4
+
+# A node, a channel, its neighbour there, and the time if that is still known.
+Hop = tuple[int, int, int, int | None]
+
+
+class Evidence:
+    def __init__(self, view: View, example: Examples[Array], time: int) -> None:
+        self._view, self._graph, self._example, self._time = view, view.graph, example, time
+        self._source, self._target = int(example.source[0]), int(example.candidates[0, 0])
+        self._relation = int(example.relation[0])
+        self._relations = list(view.graph.schema.relations)
+
+    def of_pair(self) -> list[Event]:
+        return self._latest(edges_between(self._graph, self._source, self._target))
+
+    def of_source(self) -> list[Event]:
+        return self._latest(edges_of(self._graph, self._source))
+
+    def of_target(self) -> list[Event]:
+        return self._latest(edges_of(self._graph, self._target))
+
+    def of_history(self) -> list[Event]:
+        """The source's latest events with each neighbour that the model read."""
+        wanted, events = Counter(self._example.history[0].tolist()), []
+        for hop in self._seen(edges_of(self._graph, self._source)).tolist():
+            _, _, neighbour, _ = hop
+            if wanted[neighbour]:
+                wanted[neighbour] -= 1
+                events.append(self._event(hop))
+        return events
+
+    def stored_instances(self) -> list[Instance]:
+        example, walks = self._example, []
+        for nodes, ages, path in zip(
+            example.instances[0].tolist(),
+            example.instance_age[0].tolist(),
+            example.instance_path[0].tolist(),
+            strict=True,
+        ):
+            if nodes[0] != BLANK:
+                channels = self._graph.schema.paths[path]
+                steps = zip([self._source, *nodes], channels, nodes, ages, strict=False)
+                walks.append(tuple(self._hop_aged(*step) for step in steps))
+        return [self._instance(hops) for hops in dict.fromkeys(walks)]
+
+    def matched_instances(self) -> list[Instance]:
+        """Those that join the two nodes. Each path that has any gets an equal share of the list."""
+        features = self._example.candidate_features[0, 0, MATCHES:].reshape(-1, MATCH_FEATURES)
+        paths = self._graph.schema.matched_paths(self._relation)
+        matching = [rank for rank in range(len(paths)) if features[rank].any()]
+        return [
+            self._instance(hops)
+            for rank in matching
+            for hops in islice(self._matches(rank, paths[rank]), MOST_SHOWN // len(matching))
+        ]
+
+    def _matches(self, rank: int, channels: Sequence[int]) -> Iterator[list[Hop]]:
+        """The heaviest first."""
+        graph, source, target = self._graph, self._source, self._target
+        ways, firsts = ways_along(graph.arrays, source, self._relation, rank, self._time)
+        firsts, lasts = graph.slots_of(firsts), graph.slots_of(ways["number"].copy())
+        read = min(FAN_OUT, int(graph.stream["history_limit"]) // 2)
+        sent = self._along(edges_of(graph, source), channels[0])
+        arrivals = self._along(edges_of(graph, target), channels[-1] ^ 1)[:read]
+        for way in best(ways["share"] / (1 + ways["rank"]), len(ways)):
+            first, last = int(firsts[way]), int(lasts[way])
+            if len(times := arrivals["time"][arrivals["neighbour"] == last]):
+                opening: Hop = sent[sent["neighbour"] == first][0].item()
+                middle = [(first, each, last, int(ways["time"][way])) for each in channels[1:-1]]
+                yield [opening, *middle, (last, channels[-1], target, int(times[0]))]
+
+    def _hop_aged(self, node: int, channel: int, neighbour: int, age: float) -> Hop:
+        """An instance keeps only rounded ages, so the exact time comes from the histories."""
+        edges = edges_between(self._graph, node, neighbour)
+        # A loop is listed once, as sent.
+        times = self._along(edges, channel & ~1 if node == neighbour else channel)["time"]
+        is_fact = self._graph.arrays.relations[channel // 2]["is_fact"]
+        rate = 0.0 if is_fact else float(self._graph.stream["rates"][0])
+        errors = np.abs(np.abs(self._time - times) * rate - age)
+        is_held = len(times) and errors.min() <= AGE_TOLERANCE * age
+        return node, channel, neighbour, int(times[errors.argmin()]) if is_held else None
+
+    def _seen(self, edges: Edges) -> Edges:
+        """The model sees no event that ties with the one it scores."""
+        seen: Edges = edges[edges["time"] != self._time]
+        return seen
+
+    def _along(self, edges: Edges, channel: int) -> Edges:
+        return self._seen(edges[edges["channel"] == channel])
+
+    def _latest(self, edges: Edges) -> list[Event]:
+        is_echo = (edges["node"] == edges["neighbour"]) & (edges["channel"] % 2 != OUT)  # of a loop
+        return [self._event(hop) for hop in self._seen(edges[~is_echo])[:MOST_SHOWN].tolist()]
+
+    def _instance(self, hops: Sequence[Hop]) -> Instance:
+        metapath = self._graph.schema.spelled(tuple(channel for _, channel, _, _ in hops))
+        return {"metapath": metapath, "events": [self._event(hop) for hop in hops]}
+
+    def _event(self, hop: Hop) -> Event:
+        node, channel, neighbour, time = hop
+        ends = [node, neighbour] if channel % 2 == OUT else [neighbour, node]
+        src, dst = self._view.nodes(np.array(ends))
+        return {
+            "timestamp": None if time is None else self._view.times.show(time),
+            "src_type": src["type"],
+            "src": src["id"],
+            "relation": self._relations[channel // 2].name,
+            "dst_type": dst["type"],
+            "dst": dst["id"],
+        }

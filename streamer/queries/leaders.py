@@ -1,0 +1,55 @@
+"""A relation's targets that stand out whoever asks: the popular, and the recently active."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from streamer.examples import DECAY_SCALES, DECAYED, RECENCY
+from streamer.graph.prospects import POPULARITY, standings_of
+from streamer.queries.arrays import Array, best, parts_of
+from streamer.queries.upkeep import Upkeep
+from streamer.queries.view import Read, View
+
+# Up to this many nodes of a type are ranked anew for each query.
+MOST_RANKED_LIVE = 16384
+# Enough that the most that a query may ask for are left when a source's partners are taken out.
+KEPT = 6144
+TRENDING = DECAYED + DECAY_SCALES - 1
+
+
+class Rankings(NamedTuple):
+    """Slots, best first."""
+
+    popular: Array
+    trending: Array
+    recent: Array
+
+
+def _standings(slots: Array, relation: int, time: int, view: View) -> Array:
+    standings = standings_of(view.graph.arrays, slots, relation, time)
+    return standings.T[[POPULARITY, TRENDING, RECENCY]]
+
+
+def _targets(view: View, relation: int) -> Array:
+    return view.members(int(view.graph.arrays.relations[relation]["dst_type"]))
+
+
+def _rank(read: Read, relation: int) -> Rankings:
+    slots, time = read(lambda view: (_targets(view, relation), view.now()))
+    parts = [read(partial(_standings, part, relation, time)) for part in parts_of(slots)]
+    ranked = []
+    for values in np.concatenate(parts, 1):
+        places = np.flatnonzero(values)
+        ranked.append(slots[places[best(values[places], KEPT)]])
+    return Rankings(*ranked)
+
+
+class Leaders:
+    def __init__(self, read: Read) -> None:
+        self.rankings: Upkeep[int, Rankings] = Upkeep(read, _rank)
+
+    def of(self, view: View, relation: int) -> Rankings:
+        is_large = len(_targets(view, relation)) > MOST_RANKED_LIVE
+        kept = self.rankings.get(view, relation) if is_large else None
+        return kept or _rank(lambda look: look(view), relation)

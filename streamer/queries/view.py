@@ -1,0 +1,117 @@
+"""The state as a query sees it: names to slots, and slots back to names."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from streamer.errors import InputError
+from streamer.events import EventBatch
+from streamer.graph.graph import Graph
+from streamer.graph.ids import texts_of
+from streamer.graph.schema import Relation
+from streamer.models.model import Model
+from streamer.queries.answers import Node
+from streamer.queries.arrays import NO_SLOTS, Array
+from streamer.queries.requests import SourceRequest
+from streamer.sources.tables import candidate_rules, read_candidates
+from streamer.sources.times import TimeBase
+
+Result = TypeVar("Result")
+
+CHOICES_SHOWN = 12
+
+
+class Read(Protocol):
+    """Runs `look` while nothing changes the state."""
+
+    def __call__(self, look: "Callable[[View], Result]", /) -> Result: ...
+
+
+def _choices(names: Iterable[str]) -> str:
+    quoted = [repr(name) for name in names]
+    shown = ", ".join(quoted[:CHOICES_SHOWN]) + (", ..." if len(quoted) > CHOICES_SHOWN else "")
+    return f"choose from {shown}" if quoted else "the state has learned nothing yet"
+
+
+class View:
+    """Only for use within a `Read`."""
+
+    def __init__(
+        self, graph: Graph, model: Model, times: TimeBase, walks: Callable[[], int]
+    ) -> None:
+        self.graph, self.model, self.times, self._walks = graph, model, times, walks
+        self._rules = candidate_rules(model.settings)
+        self._members: dict[int, tuple[Array, int]] = {}  # with the slots used at that time
+
+    @property
+    def progress(self) -> int:
+        """How much has been learned: events, and walks of rehearsal."""
+        return int(self.graph.stream["events"]) + self._walks()
+
+    def now(self) -> int:
+        """Just after the clock. One tick more, as a tie with a learned event would hide that."""
+        clock, step = self.graph.clock_and_step() or (0, 0)
+        return clock + step + 1
+
+    def node_type(self, name: str | None) -> int:
+        types = self.graph.schema.types
+        if name is None and len(types) != 1:
+            raise InputError(f"the node's type is needed; {_choices(types)}")
+        if name is not None and name not in types:
+            raise InputError(f"there is no type {name!r}; {_choices(types)}")
+        return 0 if name is None else types[name]
+
+    def relation(self, request: SourceRequest) -> Relation:
+        """The one relation that fits the names given."""
+        given, known = (
+            (request.src_type, request.relation, request.dst_type),
+            self.graph.schema.relations,
+        )
+        fitting = [
+            each
+            for each in known
+            if all(name in (None, own) for name, own in zip(given, each, strict=True))
+        ]
+        if len(fitting) != 1:
+            fault = "several relations fit" if fitting else "no relation fits"
+            choices = _choices(" ".join(each) for each in fitting or known)
+            raise InputError(f"{fault} the src_type, relation and dst_type given; {choices}")
+        return fitting[0]
+
+    def row(self, request: SourceRequest, dst: str) -> dict[str, Any]:
+        """An event's columns, with the names that the request leaves out filled in."""
+        names = dict(zip(("src_type", "relation", "dst_type"), self.relation(request), strict=True))
+        return names | {"src": request.src, "dst": dst, "timestamp": request.timestamp}
+
+    def events(self, candidates: Any) -> EventBatch:
+        """The rows of a table as events that have yet to happen."""
+        events = read_candidates(candidates, self.times, self.now(), self._rules)
+        clock, _ = self.graph.clock_and_step() or (None, 0)
+        if clock is not None and len(events) and events.time.min() < clock:
+            raise InputError(
+                f"cannot score at {self.times.show(int(events.time.min()))}, before the "
+                f"stream's clock ({self.times.show(clock)}): histories keep only the recent "
+                "past. To score past events in order, use `streamer evaluate`"
+            )
+        return events
+
+    def slots(self, node_type: int, ids: Sequence[str]) -> Array:
+        """BLANK for an id never seen."""
+        types = np.full(len(ids), node_type, np.int32)
+        return self.graph.ids.look_up(texts_of(types, pa.array(ids, pa.large_string())))
+
+    def nodes(self, slots: Array) -> list[Node]:
+        names, ids = list(self.graph.schema.types), self.graph.ids
+        pairs = zip(ids.types[slots].tolist(), ids.text(slots).to_pylist(), strict=True)
+        return [{"type": names[node_type], "id": text} for node_type, text in pairs]
+
+    def members(self, node_type: int) -> Array:
+        """The slots of a type's nodes, ascending. The array never changes afterwards."""
+        slots, seen = self._members.get(node_type, (NO_SLOTS, 1))
+        new = seen + np.flatnonzero(self.graph.ids.types[seen:] == node_type).astype(np.int32)
+        if len(new):
+            slots = np.concatenate([slots, new])
+        self._members[node_type] = slots, self.graph.ids.used
+        return slots
