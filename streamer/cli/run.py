@@ -31,7 +31,7 @@ GAP_EXIT_CODE = 3
 @click.option("--no-rehearsal", is_flag=True, help="Faster, but vectors are rougher.")
 @click.option("--until-caught-up", is_flag=True, help="Stop at the topics' present end.")
 @click.option("--accept-gap", is_flag=True, help="Go on past records that a topic has lost.")
-@click.option("--listen", metavar="[HOST:]PORT", help="Serve metrics and probes; HOST is loopback.")
+@click.option("--listen", metavar="[HOST:]PORT", help="Serve queries, metrics and probes.")
 @settings_options
 def run(sources: tuple[str, ...], no_rehearsal: bool, listen: str | None, **options: Any) -> None:
     """Learn the events in each SOURCE that the state has not learned yet.

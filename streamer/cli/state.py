@@ -24,7 +24,7 @@ REJECTS_SHOWN = 10
 @click.option("--rejects", "all_rejects", is_flag=True, help="Show every reject that is kept.")
 def status(state: Path, as_json: bool, all_rejects: bool) -> None:
     """Show a state's counts, schema and latest rejects."""
-    report = _open_or_ask(state, lambda opened: opened.report(), "status")
+    report = open_or_ask(state, lambda opened: opened.report(), "status")
     if as_json:
         print_json(report)
     else:
@@ -52,11 +52,11 @@ def export(state: Path, out: Path) -> None:
         with Streamer(opened, {"device": "cpu"}) as engine:
             export(engine, out)
 
-    _open_or_ask(state, write, "export", folder=str(out.absolute()))
+    open_or_ask(state, write, "export", folder=str(out.absolute()))
     click.echo(f"Export: {out / 'latest' / 'embeddings.parquet'}")
 
 
-def _open_or_ask(
+def open_or_ask(
     state: Path, work: Callable[["OpenState"], Any], verb: str, **arguments: Any
 ) -> Any:
     """Do `work` on the state or, if a run holds it, have that run do `verb`."""

@@ -89,6 +89,9 @@ class Run:
             return "stopping"
         return "not connected to Kafka" if self.topics and not self.topics.is_connected else None
 
+    def engine_if_started(self) -> "Streamer | None":
+        return self.engine if self._life.has_started else None
+
     def execute(self) -> Summary:
         with ExitStack() as resources:
             with self._life.preparing(), _loading_for_good():
@@ -127,7 +130,9 @@ class Run:
             from streamer.service.probes import listening
 
             probes = {"/healthz": self.why_not_healthy, "/readyz": self.why_not_ready}
-            resources.enter_context(listening(plan.listen, registry_for(self), probes))
+            resources.enter_context(
+                listening(plan.listen, registry_for(self), probes, self.engine_if_started)
+            )
 
         from streamer.engine.streamer import Streamer
         from streamer.engine.warm_up import warm_up
@@ -148,6 +153,7 @@ class Run:
             self.schedule = resources.enter_context(SnapshotSchedule(engine, plan.export))
         verbs: dict[str, Callable[..., Any]] = {
             "status": engine.report,
+            "query": engine.queries.ask,
             "export": lambda folder: str(export_copy(engine, Path(folder))),
         }
         resources.enter_context(control.answering(verbs))
