@@ -10,6 +10,7 @@ from streamer.cli.demo import demo
 from streamer.cli.evaluate import evaluate
 from streamer.cli.generate import generate
 from streamer.cli.produce import produce
+from streamer.cli.queries import embedding, explain, recommend, score, similar
 from streamer.cli.run import run
 from streamer.cli.state import export, status
 from streamer.errors import StreamerError
@@ -24,7 +25,12 @@ class Commands(click.Group):
             raise click.ClickException(printable(error)) from error
 
 
-@click.group(cls=Commands, commands=[demo, check, run, export, status, evaluate, generate, produce])
+QUERIES = embedding, similar, recommend, score, explain
+
+
+@click.group(
+    cls=Commands, commands=[demo, check, run, export, status, evaluate, generate, produce, *QUERIES]
+)
 @click.version_option(package_name="streamer")
 def main() -> None:
     """Keep node embeddings fresh on a stream of timestamped, typed edges."""

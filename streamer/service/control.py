@@ -1,4 +1,4 @@
-"""A socket in the state folder, through which `status` and `export` reach a running process.
+"""A socket in the state folder, through which commands reach a running process.
 
 A request is one line of JSON, and so is its answer. Only the process's own user can connect.
 """
@@ -14,13 +14,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from streamer.errors import StateError, StreamerError
+from streamer.errors import InputError, StateError, StreamerError
 
 log = logging.getLogger(__name__)
 
 SOCKET_FILE = "control.sock"
 MAX_ADDRESS_BYTES = 100
-MAX_REQUEST_BYTES = 65536
+MAX_REQUEST_BYTES = 2**20
 REQUEST_SECONDS = 10
 POLL_SECONDS = 0.05
 
@@ -87,10 +87,13 @@ class ControlServer(socketserver.ThreadingUnixStreamServer):
 
 def ask(folder: Path, verb: str, /, **arguments: Any) -> Any:
     """The answer of the process that holds the state in `folder`."""
+    request = json.dumps({"verb": verb, "arguments": arguments}).encode() + b"\n"
+    if len(request) > MAX_REQUEST_BYTES:
+        raise InputError(f"the request is over {MAX_REQUEST_BYTES:,} bytes; ask for less at once")
     try:
         with socket.socket(socket.AF_UNIX) as connection, _address(folder) as address:
             connection.connect(address)
-            connection.sendall(json.dumps({"verb": verb, "arguments": arguments}).encode() + b"\n")
+            connection.sendall(request)
             with connection.makefile("rb") as answers:
                 line = answers.readline()
     except PermissionError:

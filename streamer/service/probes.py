@@ -1,26 +1,24 @@
-"""The HTTP listener: `/metrics`, `/healthz` and `/readyz`."""
+"""The HTTP listener: `/metrics`, `/healthz` and `/readyz`, and the queries beside them."""
 
 import logging
 import socket
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from http import HTTPStatus
-from http.server import ThreadingHTTPServer
-from typing import Any
-from urllib.parse import urlsplit
-
-from prometheus_client import CollectorRegistry, MetricsHandler
+from typing import TYPE_CHECKING
 
 from streamer.errors import SettingsError
+
+if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry
+
+    from streamer.service.api import Probe
+    from streamer.service.query_routes import EngineIfReady
 
 log = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
-POLL_SECONDS = 0.05
-
-# Returns what is wrong, or None.
-Probe = Callable[[], str | None]
+LAST_REQUESTS_SECONDS = 1
 
 
 def parse_address(text: str) -> tuple[str, int]:
@@ -31,55 +29,58 @@ def parse_address(text: str) -> tuple[str, int]:
     return host.strip("[]") or LOOPBACK, int(port)
 
 
-class _Handler(MetricsHandler):
-    server: "_Server"
-    timeout = 10
-
-    def do_GET(self) -> None:  # noqa: N802
-        path = urlsplit(self.path).path
-        if path == "/metrics":
-            self.registry = self.server.registry
-            super().do_GET()
-        elif path not in self.server.probes:
-            self._reply(HTTPStatus.NOT_FOUND, "try /metrics, /healthz or /readyz")
-        elif fault := self.server.probes[path]():
-            self._reply(HTTPStatus.SERVICE_UNAVAILABLE, fault)
-        else:
-            self._reply(HTTPStatus.OK, "ok")
-
-    def _reply(self, status: HTTPStatus, text: str) -> None:
-        self.send_response(status)
-        self.send_header("Content-Type", "text/plain; charset=utf-8")
-        self.end_headers()
-        self.wfile.write(f"{text}\n".encode())
-
-
-class _Server(ThreadingHTTPServer):
-    def __init__(
-        self, address: tuple[str, int], registry: CollectorRegistry, probes: Mapping[str, Probe]
-    ) -> None:
-        self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        self.registry, self.probes = registry, probes
-        super().__init__(address, _Handler)
-
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        log.warning("An HTTP request failed", exc_info=True)
+def _bind(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server(
+            (host, port), family=family, dualstack_ipv6=host == "::" and socket.has_dualstack_ipv6()
+        )
+    except OSError as error:
+        raise SettingsError(
+            f"cannot listen on {host}:{port}: {error.strerror}; choose another --listen"
+        ) from None
+    # Connections inherit this. Without it, a reply's body waits 40 ms for its head's receipt.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 @contextmanager
 def listening(
-    address: tuple[str, int], registry: CollectorRegistry, probes: Mapping[str, Probe]
-) -> Iterator[None]:
-    try:
-        server = _Server(address, registry, probes)
-    except OSError as error:
-        raise SettingsError(
-            f"cannot listen on {address[0]}:{address[1]}: {error.strerror}; choose another --listen"
-        ) from None
-    with server:
-        threading.Thread(None, server.serve_forever, "streamer-http", (POLL_SECONDS,)).start()
-        log.info("Serving /metrics, /healthz and /readyz on %s:%d", address[0], server.server_port)
+    address: tuple[str, int],
+    registry: "CollectorRegistry",
+    probes: "Mapping[str, Probe]",
+    engine: "EngineIfReady",
+) -> Iterator[int]:
+    """Yields the port."""
+    import uvicorn
+
+    from streamer.service.access import Access, read_token
+    from streamer.service.api import application
+    from streamer.service.connections import ImpatientProtocol
+
+    token = read_token()
+    with _bind(*address) as listener:
+        host, port = listener.getsockname()[:2]
+        access = Access(host, token)
+        config = uvicorn.Config(
+            application(registry, probes, engine, access),
+            http=ImpatientProtocol,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level="error",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=LAST_REQUESTS_SECONDS,
+        )
+        logging.getLogger("uvicorn").parent = log  # so that its errors take the daemon's format
+        server = uvicorn.Server(config)
+        thread = threading.Thread(None, server.run, "streamer-http", ([listener],), daemon=True)
+        thread.start()
+        log.info("Serving /metrics, /healthz and /readyz on %s:%d; %s", host, port, access.summary)
         try:
-            yield
+            yield port
         finally:
-            server.shutdown()
+            server.should_exit = True
+            thread.join()
