@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -21,6 +22,8 @@ from streamer.store.options import database_options
 MAX_UNMERGED_COMMITS, MAX_UNMERGED_LARGE_COMMITS = 100, 12
 LARGE_COMMIT_BYTES = 2**25
 COMPACTION_POLL_SECONDS = 0.005
+# A query that wants the GIL waits for at most this many rows.
+ROWS_PER_GIL_HOLD = 256
 
 # What to do, by words in the cause; the first that matches applies.
 RESTORE = "the state is damaged and has been left in place: restore it from a backup"
@@ -149,8 +152,10 @@ class Store:
             for run in tables[table]:
                 if len(run.keys):
                     keys, values = encode(table_prefix(table), run)
-                    # A deque of no length drains the map, which keeps the loop over rows in C.
-                    deque(map(writer.__setitem__, keys, values), maxlen=0)
+                    puts = map(writer.__setitem__, keys, values)
+                    # A deque of no length drains them, which keeps the loop over rows in C.
+                    for _ in range(0, len(run.keys), ROWS_PER_GIL_HOLD):
+                        deque(islice(puts, ROWS_PER_GIL_HOLD), maxlen=0)
 
     def _seal_staged(self, writer: SstFileWriter) -> None:
         sync_to_disk(self._files.staging)  # `finish` syncs too, but holds the GIL while it does
