@@ -18,6 +18,6 @@ def best(values: Array, count: int) -> Array:
     return places[np.argsort(-values[places], kind="stable")]
 
 
-def parts_of(slots: Array) -> list[Array]:
+def parts_of(slots: Array, size: int = NODES_PER_PART) -> list[Array]:
     """At least one."""
-    return np.split(slots, range(NODES_PER_PART, len(slots), NODES_PER_PART))
+    return np.split(slots, range(size, len(slots), size))

@@ -68,7 +68,7 @@ def shapley_values(worth: Array) -> list[float]:
 
 
 def explain(view: View, pair: Pair) -> Explanation:
-    event = view.graph.look_up(view.events([view.row(pair, pair.dst)]))
+    event = view.event(pair, pair.dst)
     example = view.graph.read_slots(event, event.target[:, None])
     worth = view.model.score(coalitions(example))[:, 0].astype(np.float64)
     evidence = Evidence(view, example, int(event.time[0]))

@@ -14,9 +14,11 @@ from streamer.queries.view import Read, View
 MOST_EXACT = 32768
 TRAINING_ROWS = 4096
 # The index proposes this many nodes more than are wanted, and their live rows decide.
-SPARE_PROPOSALS = 1024
+SPARE_PROPOSALS = 3072
 # Codes clip the longest vectors, which are the likeliest to win, so those are always proposed.
 LONGEST = 1024
+# An exact search takes rows in parts that stay in the processor's cache.
+ROWS_PER_PRODUCT = 2048
 LEAST_LENGTH = 1e-12
 
 Rows = Callable[[View, Array], Array]
@@ -59,7 +61,9 @@ def _build(rows: Rows, read: Read, node_type: int) -> Index:
     slots = read(lambda view: view.members(node_type))
     sample = copy(slots[:: max(len(slots) // TRAINING_ROWS, 1)][:TRAINING_ROWS].copy())
     width, squares = sample.shape[1], []
-    codes = faiss.IndexPQFastScan(width, width // 2, 4, faiss.METRIC_INNER_PRODUCT)
+    # At length 1 distance gives the same order, and a code's error disturbs it far less.
+    metric = faiss.METRIC_L2 if rows is directions else faiss.METRIC_INNER_PRODUCT
+    codes = faiss.IndexPQFastScan(width, width // 2, 4, metric)
     codes.train(sample)
     for vectors in map(copy, parts_of(slots)):
         codes.add(vectors)
@@ -82,7 +86,7 @@ class Nearest:
         if not len(slots):
             return NO_SLOTS, np.zeros(0, np.float32)
         # Not `@`, which may start a thread for each core.
-        parts = [np.einsum("nd,d->n", self._rows(view, part), query) for part in parts_of(slots)]
-        products = np.concatenate(parts)
+        rows = (self._rows(view, part) for part in parts_of(slots, ROWS_PER_PRODUCT))
+        products = np.concatenate([np.einsum("nd,d->n", part, query) for part in rows])
         places = best(products, count)
         return slots[places], products[places]

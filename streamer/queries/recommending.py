@@ -37,7 +37,7 @@ class Recommender:
         self.leaders, self.nearest = Leaders(read), Nearest(read, target_vectors)
 
     def recommend(self, view: View, request: RecommendRequest) -> Recommendations:
-        event = view.graph.look_up(view.events([view.row(request, dst=request.src)]))
+        event = view.event(request, dst=request.src)
         is_known = event.source[0] != BLANK
         if is_known:
             slots = self._shortlist(view, event, request)
@@ -59,10 +59,11 @@ class Recommender:
         partners = np.union1d(partners_of(graph, source, relation), latest_targets)
         barred = partners if request.only_new else NO_SLOTS
         # Training says little of a loop that never happened, so its score means nothing.
-        barred = np.append(barred, [BLANK] if source in partners else [BLANK, source])
+        barred = np.union1d(barred, [BLANK] if source in partners else [BLANK, source])
 
         def allowed(slots: Array) -> Array:
-            return slots.compress((graph.ids.types[slots] == wanted_type) & ~np.isin(slots, barred))
+            is_barred = barred.take(barred.searchsorted(slots), mode="clip") == slots
+            return slots.compress((graph.ids.types[slots] == wanted_type) & ~is_barred)
 
         if len(members := view.members(wanted_type)) <= MOST_SCORED_WHOLE:
             return allowed(members)

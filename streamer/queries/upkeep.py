@@ -15,7 +15,6 @@ log = logging.getLogger(__name__)
 Key = TypeVar("Key", bound=Hashable)
 Summary = TypeVar("Summary")
 
-# Also before the first build, so that a command that asks once never pays for one.
 LEAST_PAUSE_SECONDS = 1.0
 # Building takes at most a tenth of one core.
 PAUSE_PER_CPU_SECOND = 9
@@ -39,27 +38,32 @@ class Upkeep(Generic[Key, Summary]):
     def __init__(self, read: Read, build: Callable[[Read, Key], Summary]) -> None:
         self._read, self._build = read, build
         self._entries: dict[Key, _Entry[Summary]] = {}
-        self._stopped = threading.Event()
+        self._stopped, self._woken = threading.Event(), threading.Event()
         self._thread = threading.Thread(None, self._work, "streamer-upkeep", daemon=True)
 
     def get(self, view: View, key: Key) -> Summary | None:
         """None if there is no fresh one yet, and the caller must do without."""
         entry = self._entries.setdefault(key, _Entry(used_at=time.monotonic()))
         entry.used_at = time.monotonic()
+        if not entry.due_at:
+            self._woken.set()
         if self._thread.ident is None:
             self._thread.start()
         return entry.summary if view.progress <= MOST_PROGRESS * entry.progress else None
 
     def stop(self) -> None:
         self._stopped.set()
+        self._woken.set()
         # A finaliser runs on any thread, even one that a build is waiting for.
         if self._thread.is_alive() and threading.current_thread() is not self._thread:
             self._thread.join(STOP_SECONDS)
 
     def _work(self) -> None:
-        while not self._stopped.wait(LEAST_PAUSE_SECONDS):
+        while not self._stopped.is_set():
             try:
                 self._refresh_those_due()
+                self._woken.wait(LEAST_PAUSE_SECONDS)
+                self._woken.clear()
             except StateError:  # the engine has closed
                 return
             except Exception:

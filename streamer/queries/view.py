@@ -10,6 +10,7 @@ from streamer.errors import InputError
 from streamer.events import EventBatch
 from streamer.graph.graph import Graph
 from streamer.graph.ids import texts_of
+from streamer.graph.layout import Events
 from streamer.graph.schema import Relation
 from streamer.models.model import Model
 from streamer.queries.answers import Node
@@ -65,10 +66,8 @@ class View:
 
     def relation(self, request: SourceRequest) -> Relation:
         """The one relation that fits the names given."""
-        given, known = (
-            (request.src_type, request.relation, request.dst_type),
-            self.graph.schema.relations,
-        )
+        given = request.src_type, request.relation, request.dst_type
+        known = self.graph.schema.relations
         fitting = [
             each
             for each in known
@@ -84,6 +83,19 @@ class View:
         """An event's columns, with the names that the request leaves out filled in."""
         names = dict(zip(("src_type", "relation", "dst_type"), self.relation(request), strict=True))
         return names | {"src": request.src, "dst": dst, "timestamp": request.timestamp}
+
+    def event(self, request: SourceRequest, dst: str) -> Events:
+        """By slot. Reading a table is slow for one row, so that is left to those with a time."""
+        if request.timestamp is not None:
+            return self.graph.look_up(self.events([self.row(request, dst)]))
+        relation, schema = self.relation(request), self.graph.schema
+        return Events(
+            time=np.array([self.now()], np.int64),
+            source=self.slots(schema.types[relation.src_type], [request.src]),
+            relation=np.array([schema.relations[relation]], np.int32),
+            target=self.slots(schema.types[relation.dst_type], [dst]),
+            weight=np.ones(1, np.float32),
+        )
 
     def events(self, candidates: Any) -> EventBatch:
         """The rows of a table as events that have yet to happen."""

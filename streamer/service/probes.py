@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,6 +20,8 @@ log = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 LAST_REQUESTS_SECONDS = 1
+# A query asks for the GIL dozens of times, and by default waits 5 ms each time that it is busy.
+GIL_SWITCH_SECONDS = 0.0002
 
 
 def parse_address(text: str) -> tuple[str, int]:
@@ -79,8 +82,11 @@ def listening(
         thread = threading.Thread(None, server.run, "streamer-http", ([listener],), daemon=True)
         thread.start()
         log.info("Serving /metrics, /healthz and /readyz on %s:%d; %s", host, port, access.summary)
+        hosts_interval = sys.getswitchinterval()
+        sys.setswitchinterval(GIL_SWITCH_SECONDS)
         try:
             yield port
         finally:
+            sys.setswitchinterval(hosts_interval)
             server.should_exit = True
             thread.join()

@@ -1,5 +1,6 @@
 """A route for each query: `POST /v1/VERB`, with JSON both ways."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
@@ -76,15 +77,16 @@ def _guarded_route(access: Access) -> type[APIRoute]:
 
 def add_queries(app: FastAPI, engine: EngineIfReady, access: Access) -> None:
     # The engine answers one query at a time. The rest wait here, and take no thread from /metrics.
-    turns = CapacityLimiter(1)
+    turns, places = CapacityLimiter(1), asyncio.Semaphore(1 + MOST_WAITING)
 
     def endpoint(verb: str) -> Callable[..., Awaitable[Any]]:
         async def respond(request: Any) -> Any:
             if (ready := engine()) is None:
                 raise _unavailable("the daemon is still starting")
-            if turns.statistics().tasks_waiting >= MOST_WAITING:
+            if places.locked():
                 raise _unavailable("too many queries are waiting")
-            return await to_thread.run_sync(ready.queries.answer, verb, request, limiter=turns)
+            async with places:
+                return await to_thread.run_sync(ready.queries.answer, verb, request, limiter=turns)
 
         respond.__annotations__["request"] = requests.BY_VERB[verb]
         return respond

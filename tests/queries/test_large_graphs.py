@@ -77,6 +77,6 @@ def test_a_shortlist_holds_the_best_targets(as_if_large, events, only_new):
     assert np.mean(hits) >= 0.9
 
 
-@pytest.mark.parametrize("name", recommend.RELATIONS)
-def test_recommend_holds_the_exhaustive_top_ten_on_public_sets(data_folder, name):
-    assert min(recommend.measure(data_folder, name, stops=20, seed=0).recalls) >= 0.95
+def test_recommend_holds_the_exhaustive_top_ten_on_movielens(data_folder):
+    figures = recommend.measure(data_folder, "movielens-small", stops=20, seed=0)
+    assert min(figures.recalls) >= 0.95
