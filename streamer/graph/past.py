@@ -28,7 +28,8 @@ def edges_of(graph: Graph, slot: int) -> Edges:
 
 
 def latest_first(edges: Edges) -> Edges:
-    return edges.take(np.argsort(-edges["time"], kind="stable"))
+    ordered: Edges = edges[np.argsort(-edges["time"], kind="stable")]
+    return ordered
 
 
 def edges_between(graph: Graph, slot: int, other: int) -> Edges:

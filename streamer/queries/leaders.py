@@ -52,4 +52,7 @@ class Leaders:
     def of(self, view: View, relation: int) -> Rankings:
         is_large = len(_targets(view, relation)) > MOST_RANKED_LIVE
         kept = self.rankings.get(view, relation) if is_large else None
-        return kept or _rank(lambda look: look(view), relation)
+        rankings = kept or _rank(lambda look: look(view), relation)
+        if is_large and not kept:
+            self.rankings.offer(view, relation, rankings)
+        return rankings

@@ -1,6 +1,6 @@
 """The nodes whose vectors have the largest inner product with a query."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -76,13 +76,20 @@ class Nearest:
         self._rows = rows
         self.indexes: Upkeep[int, Index] = Upkeep(read, partial(_build, rows))
 
-    def search(self, view: View, node_type: int, query: Array, count: int) -> tuple[Array, Array]:
-        """The best slots, and their products from the live rows."""
+    def search(
+        self, view: View, node_type: int, query: Array, count: int, likely: Sequence[Array] = ()
+    ) -> tuple[Array, Array]:
+        """The best slots, and their products from the live rows.
+
+        While a large type has no index, only the `likely` slots are searched, if any are given.
+        """
         slots = view.members(node_type)
         if len(slots) > MOST_EXACT and (index := self.indexes.get(view, node_type)):
             _, places = index.codes.search(_in_pairs(query[None]), count + SPARE_PROPOSALS)
             proposed = np.union1d(index.slots[places[places >= 0]], index.longest)
             slots = np.concatenate([proposed, slots[len(index.slots) :]])  # and all newer nodes
+        elif len(slots) > MOST_EXACT and likely:
+            slots = np.unique(np.concatenate(likely))
         if not len(slots):
             return NO_SLOTS, np.zeros(0, np.float32)
         # Not `@`, which may start a thread for each core.

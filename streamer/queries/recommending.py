@@ -72,12 +72,13 @@ class Recommender:
         query = view.model.queries(example)[0]
         ends, masses = path_ends(graph.arrays, source, relation, int(event.time[0]))
         recent = graph.numbers[example.history[0, :COHORT_NEIGHBOURS]]
+        leaders = self.leaders.of(view, relation)
         rankings = [
             latest_targets,
             edges["neighbour"],
             partners,
-            self.nearest.search(view, wanted_type, query, count + len(barred))[0],
-            *self.leaders.of(view, relation),
+            self.nearest.search(view, wanted_type, query, count + len(barred), leaders)[0],
+            *leaders,
         ]
         matched = allowed(graph.slots_of(ends[best(masses, FROM_PATHS + request.k + len(barred))]))
         others = [

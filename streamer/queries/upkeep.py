@@ -51,6 +51,11 @@ class Upkeep(Generic[Key, Summary]):
             self._thread.start()
         return entry.summary if view.progress <= MOST_PROGRESS * entry.progress else None
 
+    def offer(self, view: View, key: Key, summary: Summary) -> None:
+        """One that a caller of `get` had to build, so that the next caller need not."""
+        entry = self._entries.setdefault(key, _Entry(used_at=time.monotonic()))
+        entry.summary, entry.progress = summary, view.progress
+
     def stop(self) -> None:
         self._stopped.set()
         self._woken.set()
