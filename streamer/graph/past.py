@@ -28,8 +28,7 @@ def edges_of(graph: Graph, slot: int) -> Edges:
 
 
 def latest_first(edges: Edges) -> Edges:
-    ordered: Edges = edges[np.argsort(-edges["time"], kind="stable")]
-    return ordered
+    return edges[np.argsort(-edges["time"], kind="stable")]
 
 
 def edges_between(graph: Graph, slot: int, other: int) -> Edges:
@@ -37,7 +36,8 @@ def edges_between(graph: Graph, slot: int, other: int) -> Edges:
     here, there = edges_of(graph, slot), edges_of(graph, other)
     here, there = here[here["neighbour"] == other], there[there["neighbour"] == slot]
     if slot == other:
-        return here[here["channel"] % 2 == OUT]
+        loops: Edges = here[here["channel"] % 2 == OUT]
+        return loops
     there["node"], there["channel"], there["neighbour"] = slot, there["channel"] ^ 1, other
     fuller = [
         max((side[side["channel"] == channel] for side in (here, there)), key=len)
