@@ -29,7 +29,8 @@ def true_target_only(examples):
     """`repeats` only weighs a loss, and no score reads it."""
     return examples._replace(
         repeats=0 * examples.repeats,
-        candidates=examples.candidates[:, :1], candidate_features=examples.candidate_features[:, :1]
+        candidates=examples.candidates[:, :1],
+        candidate_features=examples.candidate_features[:, :1],
     )
 
 
