@@ -33,9 +33,7 @@ class ModelSettings(Section, frozen=True):
     dim: Annotated[int, Meta(ge=2, le=1024, description="Length of a vector.", extra=FIXED)] = 64
     negatives: Annotated[
         int,
-        Meta(
-            ge=1, le=64, description="Negative targets per event; the papers have 5.", extra=FIXED
-        ),
+        Meta(ge=1, le=64, description="Negative targets per event.", extra=FIXED),
     ] = 7
     row_rate: Annotated[float, Meta(gt=0, le=10, description="Learning rate of vectors.")] = 0.1
     weight_rate: Annotated[

@@ -287,7 +287,7 @@ class Streamer:
     @contextmanager
     def indivisible(self) -> Iterator[None]:
         """A commit holds all that is applied within this block, or none of it."""
-        with self._changing(), self.commits.held():
+        with self._unbroken(), self.commits.held():
             yield
         self.commit_if_due()
 
@@ -304,8 +304,13 @@ class Streamer:
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
+        with self.paused(), self._gate.held(), self._unbroken():
+            yield
+
+    @contextmanager
+    def _unbroken(self) -> Iterator[None]:
         """A change that is cut short leaves the arrays half done, so they must not be committed."""
-        with self.paused(), self._gate.held():
+        with self.paused():
             try:
                 yield
             except BaseException:
