@@ -60,11 +60,10 @@ def settings_for(config: Mapping[str, Any], header: Header | None) -> Settings:
         return resolve(config)
     given, remembered = flatten(config), flatten(header.settings)
     # What is fixed is the unit itself, whether it was set or was settled by the data.
-    del remembered["time.unit"]
-    if unit := header.time_base["unit"]:
-        remembered["time.unit"] = unit
-        if given.get("time.unit") == "auto":
-            del given["time.unit"]
+    if given.get("time.unit") == "auto":
+        del given["time.unit"]
+    if "time.unit" in given:
+        remembered["time.unit"] = header.time_base["unit"] or given["time.unit"]
     settings = resolve(given, remembered)
     seen = {relation["name"] for relation in header.status["relations"]}
     for name in sorted(seen & (settings.facts ^ resolve({}, remembered).facts)):

@@ -118,7 +118,7 @@ def test_kills_at_random_moments_of_learning_and_rehearsal_change_nothing(file, 
 def test_a_request_to_stop_commits_says_so_and_changes_nothing(file, tmp_path, expected):
     result = doomed_run(file, tmp_path, signal=signal.SIGTERM, commits=9, step="_seal_staged")
     assert result.returncode == 128 + signal.SIGTERM
-    assert "Stopped early" in result.stderr
+    assert "Stopped early" in result.stdout
     learned = status_of(tmp_path / "state")["events"]
     assert 0 < learned < EVENTS
     assert f"Learned {learned:,} events" in result.stdout
