@@ -1,8 +1,9 @@
-"""What a source hands to the engine: events as columns, rejects, and the position reached."""
+"""What a source hands to the engine: events and nodes as columns, rejects, and a position."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +19,31 @@ def place_name(origin: Origin, places: NDArray[np.int64], row: int) -> str:
     return f"{origin if isinstance(origin, str) else origin[row]} {places[row]}"
 
 
+def _origin_of(origin: Origin, rows: slice) -> Origin:
+    return origin if isinstance(origin, str) else origin[rows]
+
+
+class _Columns:
+    """For a dataclass whose fields are NumPy or Arrow arrays of one length."""
+
+    def __getitem__(self, rows: slice | NDArray[np.int64]) -> Self:
+        def pick(column: Any) -> Any:
+            return column[rows] if isinstance(rows, slice) else column.take(rows)
+
+        return type(self)(**{name: pick(column) for name, column in vars(self).items()})
+
+    @classmethod
+    def joined(cls, batches: Sequence[Self]) -> Self:
+        def join(parts: list[Any]) -> Any:
+            is_numpy = isinstance(parts[0], np.ndarray)
+            return np.concatenate(parts) if is_numpy else pa.concat_arrays(parts)
+
+        names = vars(batches[0])
+        return cls(**{name: join([vars(each)[name] for each in batches]) for name in names})
+
+
 @dataclass(frozen=True)
-class EventBatch:
+class EventBatch(_Columns):
     """Valid events, in the order in which they are to be learned.
 
     Text columns are `pa.LargeStringArray` with no null, empty value or NUL character. The events
@@ -45,24 +69,9 @@ class EventBatch:
     def records(self) -> int:
         return int(np.count_nonzero(self.starts_record))
 
-    def __getitem__(self, rows: slice | NDArray[np.int64]) -> "EventBatch":
-        def pick(column: Any) -> Any:
-            return column[rows] if isinstance(rows, slice) else column.take(rows)
-
-        return EventBatch(**{name: pick(column) for name, column in vars(self).items()})
-
-    @staticmethod
-    def joined(batches: Sequence["EventBatch"]) -> "EventBatch":
-        def join(parts: list[Any]) -> Any:
-            is_numpy = isinstance(parts[0], np.ndarray)
-            return np.concatenate(parts) if is_numpy else pa.concat_arrays(parts)
-
-        names = vars(batches[0])
-        return EventBatch(**{name: join([vars(each)[name] for each in batches]) for name in names})
-
 
 @dataclass(frozen=True)
-class NodeBatch:
+class NodeBatch(_Columns):
     """Valid node records. Each has features, a label, or both."""
 
     type: pa.Array
@@ -73,6 +82,18 @@ class NodeBatch:
 
     def __len__(self) -> int:
         return len(self.place)
+
+
+@dataclass(frozen=True)
+class NodeRecords:
+    """The node records of a delivery, and where they stand among its events."""
+
+    origin: Origin
+    batch: NodeBatch
+    events_before: NDArray[np.int64]  # for each; it never falls
+
+    def __len__(self) -> int:
+        return len(self.batch)
 
 
 @dataclass(frozen=True)
@@ -95,7 +116,31 @@ class Delivery:
     positions: Mapping[str, Any] = field(default_factory=dict)
     filtered: int = 0  # records that rightly hold no event, such as tombstones
     skipped_edges: int = 0  # for an id that is missing, empty or a placeholder
+    nodes: NodeRecords | None = None
 
     @property
     def records(self) -> int:
-        return self.events.records + len(self.rejects) + self.filtered
+        return self.events.records + len(self.nodes or ()) + len(self.rejects) + self.filtered
+
+    def turns(self) -> Iterator["Delivery"]:
+        """The delivery in order of arrival, in parts that have only events or only node records.
+
+        Only the last has the source's position, so no commit may come between them.
+        """
+        if not (nodes := self.nodes) or not len(self.events):
+            yield self
+            return
+        counts, firsts = np.unique(nodes.events_before, return_index=True)
+        runs = (slice(*bounds) for bounds in pairwise([*firsts.tolist(), len(nodes)]))
+        done, none = 0, self.events[:0]
+        for count, run in zip(counts.tolist(), runs, strict=True):
+            if count > done:
+                rows = slice(done, count)
+                yield Delivery(_origin_of(self.origin, rows), self.events[rows])
+            origin, batch, done = _origin_of(nodes.origin, run), nodes.batch[run], count
+            yield Delivery(
+                origin, none, nodes=NodeRecords(origin, batch, np.zeros_like(batch.place))
+            )
+        rest = slice(done, None)
+        origin = _origin_of(self.origin, rest)
+        yield replace(self, origin=origin, events=self.events[rest], nodes=None)

@@ -47,6 +47,12 @@ def is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not (
+        isinstance(kind, pa.MapType)
+    )
+
+
 def typed(cells: Cells) -> Cells:
     """A plain Arrow array, unless the cells are Python values that no one type holds exactly."""
     if not isinstance(cells, list):

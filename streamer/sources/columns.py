@@ -24,6 +24,8 @@ _TYPE_NAMES = {
     "dst_type": ("target_type", "destination_type", "dest_type", "to_type"),
 }
 COMMON_NAMES = frozenset(_TIME_NAMES).union(*_END_NAMES, *_TYPE_NAMES.values())
+NODE_COLUMNS = ("type", "id", "features", "label")
+NOT_A_NODE = "a node record needs one id, and features or a label"
 
 
 class ColumnsError(Exception):
@@ -67,21 +69,54 @@ def missing_columns(found: Iterable[str], book: Rulebook, *, needs_time: bool = 
     return (lacking(book.timestamp) if needs_time else []) + ids
 
 
+def names_a_node(names: Iterable[object]) -> bool:
+    plain = set(map(plain_name, names))
+    return "id" in plain and ("features" in plain or "label" in plain)
+
+
+def node_columns(names: Sequence[object], book: Rulebook) -> dict[str, int]:
+    """Where a node record's columns stand; nothing if a record with these names cannot be one."""
+    if not names_a_node(names):
+        return {}
+    plain = [plain_name(name) for name in names]
+    found = {name: index for index, name in enumerate(plain) if name in NODE_COLUMNS}
+    if len(found) < sum(name in NODE_COLUMNS for name in plain):
+        return {}
+    # In someone's own records, `id` and `label` may well be an event's.
+    if book.is_mapped and (
+        len(found) < len(names) or not missing_columns(found, book, needs_time=False)
+    ):
+        return {}
+    return found
+
+
+def holds_only_nodes(names: Sequence[object], book: Rulebook) -> bool:
+    """Whether a record with these names can be a node record, and cannot be an event."""
+    if not node_columns(names, book):
+        return False
+    plain = set(map(plain_name, names))
+    return plain.isdisjoint(("src", "dst")) and not any(map(plain.issuperset, _END_NAMES))
+
+
 def find_columns(
     names: Sequence[object], book: Rulebook, source: str, *, needs_time: bool = True
 ) -> dict[str, int]:
-    """`match_columns` for a whole input, which fails if it can give no edge."""
+    """The columns of a whole input, which fails if it can give neither an edge nor a node."""
+    if holds_only_nodes(names, book):
+        return node_columns(names, book)
     try:
         found = match_columns(names, book)
     except ColumnsError as error:
         raise InputError(f"{source}: {error}") from None
     if missing := missing_columns(found, book, needs_time=needs_time):
+        present = f"the columns found are {shown([plain_name(name) for name in names], 200)}"
+        if book.is_for_nodes:
+            raise InputError(f"{source}: {NOT_A_NODE}; {present}. Name them so in a header")
         raise InputError(
-            f"{source}: there is no column {' or '.join(missing)}; the columns found are "
-            f"{shown([plain_name(name) for name in names], 200)}. Rename them, or say which "
-            "to use in mapping.timestamp and mapping.edges"
+            f"{source}: there is no column {' or '.join(missing)}; {present}. Rename them, or "
+            "say which to use in mapping.timestamp and mapping.edges"
         )
-    return found
+    return found | node_columns(names, book)
 
 
 def _common_names(present: set[str], book: Rulebook) -> dict[str, str]:

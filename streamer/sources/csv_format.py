@@ -6,6 +6,7 @@ gets only the records that match the grammar, and every other line is a reject o
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 from streamer.sources.cells import mask, offsets_and_bytes
 from streamer.sources.csv_header import MAX_TITLE_LINES, SEPARATORS, Header, find_header
 from streamer.sources.lines import MAX_RECORD_BYTES, TOO_LONG, has_content, too_long
-from streamer.sources.records import Block, Records
+from streamer.sources.records import Block, Records, node_cells_in
 from streamer.sources.rulebook import Rulebook, columns_of
 
 MAX_LINES_PER_RECORD = 1000
@@ -31,9 +32,11 @@ class Dialect:
     """The grammar of the records under a header."""
 
     def __init__(self, header: Header, book: Rulebook) -> None:
-        self.separator, self._width, self._columns, self._padding, _, self._has_comments = header
+        self.separator, self._width, self._columns, self._padding, *_ = header
+        self._has_comments, self.may_hold_nodes = header.has_comments, header.may_hold_nodes
         spellings = (name for path in book.timestamp for name in columns_of(path))
-        self._time_column = next(self._columns[name] for name in spellings if name in self._columns)
+        places = (self._columns[name] for name in spellings if name in self._columns)
+        self._time_column = next(places, None)  # A file of node records needs none.
         separator = f"[{self.separator}]"
         field = rf'(?:"{_QUOTED_TEXT}"|[^"{self.separator}\r\n][^{self.separator}\r\n]*|)'
         self._pattern = f"^{separator.join([field] * self._width)}\n$"
@@ -124,8 +127,9 @@ class Dialect:
 
     def _reads_as_event(self, line: bytes) -> bool:
         # A plain split as well, for a line that is an event but for a stray quote of its own.
+        time = self._time_column
         return any(
-            len(fields) == self._width and _STARTS_LIKE_A_TIME.match(fields[self._time_column])
+            len(fields) == self._width and (time is None or _STARTS_LIKE_A_TIME.match(fields[time]))
             for fields in (self._fields(line), line.split(self.separator.encode()))
         )
 
@@ -200,6 +204,7 @@ def _block(
         lambda row: texts[row].as_py(),
         undecoded,
         dialect.separator,
+        node_cells=partial(node_cells_in, columns) if dialect.may_hold_nodes else None,
     )
     return Block(records, content[: len(lines)], last + first_line, unterminated)
 

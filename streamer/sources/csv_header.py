@@ -9,7 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.errors import InputError
-from streamer.sources.columns import ColumnsError, find_columns, match_columns, missing_columns
+from streamer.sources.columns import (
+    ColumnsError,
+    find_columns,
+    holds_only_nodes,
+    match_columns,
+    missing_columns,
+    node_columns,
+)
 from streamer.sources.rulebook import Rulebook
 from streamer.sources.showing import shown
 from streamer.sources.stamps import DATE, NUMBER, read_stamps
@@ -36,6 +43,7 @@ class Header(NamedTuple):
     padding: str
     lines: int  # how many of the lines given are not records
     has_comments: bool  # whether they may stand among the records too
+    may_hold_nodes: bool
 
 
 def find_header(lines: Sequence[bytes], at_end: bool, book: Rulebook, source: str) -> Header | None:
@@ -49,7 +57,8 @@ def find_header(lines: Sequence[bytes], at_end: bool, book: Rulebook, source: st
             f"{source}: the first line is not a CSV header; end each line with LF or CRLF"
         )
     declared = book.input.columns or _named_in(texts[: plain[0]] if plain else [], book)
-    bare = _bare(texts[plain[0]], separators, declared, book) if plain else None
+    may_be_bare = plain and not book.is_for_nodes
+    bare = _bare(texts[plain[0]], separators, declared, book) if may_be_bare else None
     searched = texts[: plain[0] + _DOUBTFUL_LINES] if bare else texts
     best: tuple[tuple[int, int], list[str]] = (-1, 0), []
     doubted = None
@@ -79,6 +88,8 @@ def find_header(lines: Sequence[bytes], at_end: bool, book: Rulebook, source: st
         try:
             find_columns(best[1], book, source)
         except InputError as error:
+            if book.is_for_nodes:
+                raise
             raise InputError(f"{error}. If there is no header, set input.columns") from None
     return None
 
@@ -92,6 +103,8 @@ def _split(text: str, separator: str) -> list[str]:
 
 
 def _is_header(names: list[str], book: Rulebook) -> bool:
+    if holds_only_nodes(names, book):
+        return True
     try:
         return not missing_columns(match_columns(names, book), book)
     except ColumnsError:
@@ -127,7 +140,8 @@ def _header(
     if separator != " " and text.count(separator + " ") == gaps:
         padding = _SPACES_AROUND if text.count(" " + separator) == gaps else _SPACE_AFTER
     columns = find_columns(names, book, source)
-    return Header(separator, len(names), columns, padding, lines, has_comments)
+    may_hold_nodes = bool(node_columns(names, book))
+    return Header(separator, len(names), columns, padding, lines, has_comments, may_hold_nodes)
 
 
 def _bare(

@@ -1,4 +1,4 @@
-"""Events from a file: in order of time, and each record once."""
+"""A file's node records, then its events in order of time; each record once."""
 
 import logging
 import stat
@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamer.errors import InputError, SettingsError
-from streamer.events import MAX_TICKS, Delivery, EventBatch, Origin, Reject
+from streamer.events import MAX_TICKS, Delivery, EventBatch, NodeBatch, NodeRecords, Origin, Reject
 from streamer.sources import parquet_format
 from streamer.sources.cells import TEXT
 from streamer.sources.formats import PIECE_BYTES, decode, read_pieces
@@ -55,12 +55,7 @@ class FileSource:
             self._spools.close()
             raise
         self._segments = [
-            (
-                key,
-                segment,
-                selection,
-                self._others.count(selection) + self._events.count(selection),
-            )
+            (key, segment, selection, sum(spool.count(selection) for spool in self._in_turn))
             for key, segment, selection in self._recognizer.unfinished()
         ]
         if tally.unseen_fields:
@@ -87,7 +82,7 @@ class FileSource:
 
     def __iter__(self) -> Iterator[Delivery]:
         for key, segment, selection, left in self._segments:
-            for rows in chain(self._others.in_order(selection), self._events.in_order(selection)):
+            for rows in chain.from_iterable(spool.in_order(selection) for spool in self._in_turn):
                 for chunk in whole_records(rows, self._chunk_rows):
                     left -= count_records(chunk)
                     positions = {key: segment.reached(key_of(chunk, -1), done=left == 0)}
@@ -99,7 +94,8 @@ class FileSource:
                 tally, draft = times.read_whole(lambda draft: self._scan(file, draft, positions))
                 self._check_earlier_rules()
                 tally.check()
-                self._events.seal()
+                for spool in self._in_turn:
+                    spool.seal()
             except OSError as error:
                 raise InputError(
                     f"{self._name}: cannot keep its working copy in {tempfile.gettempdir()} "
@@ -110,8 +106,9 @@ class FileSource:
 
     def _scan(self, file: IO[bytes], draft: TimeBase, positions: Mapping[str, Any]) -> Tally:
         self._spools.close()
-        self._events = self._spools.enter_context(closing(Spool()))
-        self._others = self._spools.enter_context(closing(Spool()))  # rejected or filtered
+        # The others are the records that are rejected or filtered.
+        self._in_turn = [self._spools.enter_context(closing(Spool())) for _ in range(3)]
+        nodes, others, events = self._in_turn
         self._recognizer = Recognizer(positions, self._book.digest)
         tally = Tally(self._name)
         for block in blocks_of(file, self._name, self._book):
@@ -119,9 +116,11 @@ class FileSource:
             outcome = to_events(block.records, draft, self._book)
             tally.add(outcome)
             event_rows, other_rows = _packed(block, outcome)
-            self._recognizer.add(block, event_rows)
-            self._events.add(event_rows)
-            self._others.add(other_rows)
+            node_rows = _packed_nodes(block, outcome)
+            self._recognizer.add(block, event_rows, node_rows)
+            nodes.add(node_rows)
+            others.add(other_rows)
+            events.add(event_rows)
         return tally
 
     def _check_earlier_rules(self) -> None:
@@ -176,9 +175,9 @@ def _enlarged(pieces: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _packed(block: Block, outcome: Outcome) -> tuple[pa.RecordBatch, pa.RecordBatch]:
-    """The rows of the events, and a row for each record that has none."""
+    """The rows of the events, and a row for each record that is not learned."""
     events, rows = outcome.events, outcome.rows
-    others = np.delete(np.arange(len(block.records)), rows)
+    others = np.delete(np.arange(len(block.records)), np.append(rows, outcome.nodes.rows))
     rejects = [outcome.rejects.get(row) for row in others.tolist()]
     other_columns = {
         # Earlier than any event, so that one key tells how far both have been delivered.
@@ -194,7 +193,17 @@ def _packed(block: Block, outcome: Outcome) -> tuple[pa.RecordBatch, pa.RecordBa
     return pa.record_batch(event_columns), pa.record_batch(other_columns)
 
 
+def _packed_nodes(block: Block, outcome: Outcome) -> pa.RecordBatch:
+    batch, rows, *_ = outcome.nodes
+    time = np.full(len(rows), -MAX_TICKS - 1)  # Earlier still than the records not learned.
+    return pa.record_batch({**vars(batch), "time": time, "last_line": block.last_line[rows]})
+
+
 def _unpacked(rows: pa.RecordBatch, origin: Origin, positions: Mapping[str, Any]) -> Delivery:
+    if "features" in rows.schema.names:
+        batch = NodeBatch(**{each.name: _column(rows[each.name]) for each in fields(NodeBatch)})
+        nodes = NodeRecords(origin, batch, np.zeros(len(batch), np.int64))
+        return Delivery(origin, no_events(), (), positions, nodes=nodes)
     skipped = int(rows["skipped"].to_numpy().sum())
     if "reason" in rows.schema.names:
         rejects = [
@@ -202,10 +211,12 @@ def _unpacked(rows: pa.RecordBatch, origin: Origin, positions: Mapping[str, Any]
             for row in rows.filter(rows["reason"].is_valid()).to_pylist()
         ]
         return Delivery(origin, no_events(), rejects, positions, len(rows) - len(rejects), skipped)
-
-    def column(cells: pa.Array) -> Any:
-        # A copy, as Numba compiles a kernel anew for an array that is read-only.
-        return cells if cells.type == TEXT else cells.to_numpy(zero_copy_only=False, writable=True)
-
-    events = EventBatch(**{each.name: column(rows[each.name]) for each in fields(EventBatch)})
+    events = EventBatch(**{each.name: _column(rows[each.name]) for each in fields(EventBatch)})
     return Delivery(origin, events, (), positions, skipped_edges=skipped)
+
+
+def _column(cells: pa.Array) -> Any:
+    if not pa.types.is_primitive(cells.type):
+        return cells
+    # A copy, as Numba compiles a kernel anew for an array that is read-only.
+    return cells.to_numpy(zero_copy_only=False, writable=True)

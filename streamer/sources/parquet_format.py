@@ -1,7 +1,7 @@
 """Parquet as records."""
 
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any
 
 import msgspec
 import numpy as np
@@ -33,7 +33,7 @@ def parquet_blocks(file: IO[bytes], source: str, book: Rulebook) -> Iterator[Blo
             file, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us"
         )
         names = reader.schema_arrow.names
-        batch_rows = max(1, min(_BATCH_ROWS, _BATCH_CELLS // max(1, len(names))))
+        batch_rows = max(1, min(_BATCH_ROWS, _BATCH_CELLS // _values_per_row(reader.metadata)))
         first_row = 1
         for batch in reader.iter_batches(batch_rows, use_threads=False):
             batch.validate()
@@ -46,6 +46,15 @@ def parquet_blocks(file: IO[bytes], source: str, book: Rulebook) -> Iterator[Blo
         raise InputError(
             f"{source}: this Parquet file is damaged or not yet complete ({error})"
         ) from None
+
+
+def _values_per_row(metadata: Any) -> int:
+    """In the first row group. One cell may hold thousands, as a node's features do."""
+    if not metadata.num_row_groups:
+        return 1
+    group = metadata.row_group(0)
+    values = sum(group.column(index).num_values for index in range(group.num_columns))
+    return int(max(1, group.num_columns, values // max(1, group.num_rows)))
 
 
 def _checked(cells: pa.Array) -> pa.Array:

@@ -63,7 +63,8 @@ class Recognizer:
         self._first = self._end = 0  # the last lines of the first and the last record
         self._unterminated = False
 
-    def add(self, block: Block, events: pa.RecordBatch) -> None:
+    def add(self, block: Block, *learned: pa.RecordBatch) -> None:
+        """`learned` has the rows of the block's events, and those of its node records."""
         before, self._lines = self._lines, self._lines + len(block.content)
         marks = {self._lines, *self._marks[(self._marks > before) & (self._marks < self._lines)]}
         if len(block.last_line):
@@ -78,7 +79,8 @@ class Recognizer:
             self._digests[mark] = self._hash.hexdigest()
             hashed = mark - before
             if mark in self._open_ends or block.unterminated:
-                self._remember_event(events, mark)
+                for rows in learned:
+                    self._remember_event(rows, mark)
 
     def unfinished(self) -> list[tuple[str, Segment, Selection]]:
         """The segments that are left to learn, oldest first, and this file's part in each."""

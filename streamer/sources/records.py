@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,18 +11,26 @@ from numpy.typing import NDArray
 
 from streamer.events import Origin
 from streamer.sources import debezium
-from streamer.sources.cells import Cells, as_list, cell
+from streamer.sources.cells import Cells, as_list, cell, taken
 from streamer.sources.columns import (
     COMMON_NAMES,
+    NODE_COLUMNS,
+    NOT_A_NODE,
     ColumnsError,
     find_columns,
+    holds_only_nodes,
     match_columns,
     missing_columns,
+    names_a_node,
+    node_columns,
     plain_name,
 )
 from streamer.sources.rulebook import Rulebook
 
 Columns = Mapping[str, Cells]  # those of `Rulebook.columns` that the input has
+Rows = NDArray[np.int64]
+# Given some rows: those of them that have a node record's fields, and their values there.
+NodeCells = Callable[[Rows], tuple[Rows, Columns]]
 _NO_KEY = object()
 
 
@@ -38,6 +46,7 @@ class Records:
     arrival: NDArray[np.int64] | None = None
     changes: debezium.Changes | None = None
     before: Columns = field(default_factory=dict)  # the rows before those changes
+    node_cells: NodeCells | None = None
 
     def __len__(self) -> int:
         return len(self.place)
@@ -76,7 +85,12 @@ def from_table(
         place,
         columns,
         lambda row: {name: cell(each, row) for name, each in columns.items()},
+        node_cells=partial(node_cells_in, columns) if node_columns(names, book) else None,
     )
+
+
+def node_cells_in(columns: Columns, rows: Rows) -> tuple[Rows, Columns]:
+    return rows, {name: taken(columns[name], rows) for name in NODE_COLUMNS if name in columns}
 
 
 def from_dicts(
@@ -97,13 +111,41 @@ def from_dicts(
     keys = set().union(*rows)
     if not debezium.may_hold_changes(keys):
         columns, unnamed = _columns(rows, keys, book)
-        return Records(origin, place, columns, original, unnamed | reasons)
+        node_cells = partial(_node_cells, rows, keys, book)
+        return Records(origin, place, columns, original, unnamed | reasons, node_cells=node_cells)
     changes = debezium.unwrap(rows)
-    columns, unnamed = _columns(changes.rows, set().union(*changes.rows), book)
+    keys = set().union(*changes.rows)
+    columns, unnamed = _columns(changes.rows, keys, book)
     before, _ = _columns(changes.before, set().union(*changes.before), book)
     unnamed = {row: why for row, why in unnamed.items() if changes.rows[row] or changes.adds[row]}
     reasons = unnamed | changes.reasons | reasons
-    return Records(origin, place, columns, original, reasons, changes=changes, before=before)
+    return Records(
+        origin,
+        place,
+        columns,
+        original,
+        reasons,
+        changes=changes,
+        before=before,
+        node_cells=partial(_node_cells, changes.rows, keys, book),
+    )
+
+
+def _node_cells(
+    records: Sequence[Any], keys: set[Any], book: Rulebook, rows: Rows
+) -> tuple[Rows, Columns]:
+    if not names_a_node(keys):
+        return rows[:0], {}
+    shapes = {row: tuple(records[row]) for row in rows.tolist()}
+    spellings = {
+        shape: {name: shape[index] for name, index in node_columns(shape, book).items()}
+        for shape in set(shapes.values())
+    }
+    found = {row: spellings[shape] for row, shape in shapes.items() if spellings[shape]}
+    return np.fromiter(found, np.int64), {
+        name: [records[row].get(own.get(name, _NO_KEY)) for row, own in found.items()]
+        for name in set().union(*spellings.values())
+    }
 
 
 def _columns(rows: Sequence[Any], keys: set[Any], book: Rulebook) -> tuple[Columns, dict[int, str]]:
@@ -137,10 +179,14 @@ def _spellings(book: Rulebook) -> frozenset[str]:
 
 
 def _match(keys: tuple[Any, ...], book: Rulebook) -> tuple[dict[str, Any], str | None]:
+    if holds_only_nodes(keys, book):
+        return {}, None
     try:
         found = match_columns(keys, book)
     except ColumnsError as error:
         return {}, str(error)
     missing = [] if book.is_mapped else missing_columns(found, book, needs_time=False)
+    if missing and book.is_for_nodes:
+        return {}, NOT_A_NODE
     fault = f"{missing[0]} is missing; to read other fields, set mapping.edges" if missing else None
     return {name: keys[index] for name, index in found.items()}, fault

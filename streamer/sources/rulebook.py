@@ -34,7 +34,12 @@ class Rule(NamedTuple):
 
 
 class Rulebook:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, is_for_nodes: bool = False) -> None:
+        """`is_for_nodes` is for a file of node records, to which the events' shape is nothing."""
+        if is_for_nodes:
+            headed = msgspec.structs.replace(settings.input, columns=())
+            settings = Settings(input=headed, time=settings.time)
+        self.is_for_nodes = is_for_nodes
         mapping = settings.mapping
         self.input, self.time_format = settings.input, settings.time.format
         self.is_mapped = bool(mapping.edges)

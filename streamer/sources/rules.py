@@ -1,4 +1,4 @@
-"""What becomes of each record, the same for every source: events, a reject, or nothing."""
+"""What becomes of each record, the same for every source: events, a node, a reject or nothing."""
 
 from dataclasses import dataclass, replace
 
@@ -7,11 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamer.events import MAX_TICKS, Delivery, EventBatch, Reject, place_name
+from streamer.events import MAX_TICKS, Delivery, EventBatch, NodeRecords, Reject, place_name
 from streamer.sources import debezium
 from streamer.sources.cells import TEXT, Flaws, flawed
 from streamer.sources.fields import Fields, label, reasons
 from streamer.sources.mapping import NAMES, Mapped, map_edges
+from streamer.sources.nodes import NO_NODES, FoundNodes, find_nodes
 from streamer.sources.records import Records
 from streamer.sources.rulebook import Rulebook
 from streamer.sources.scopes import Scope
@@ -37,22 +38,27 @@ class Outcome:
     skipped: NDArray[np.int64]  # each record's edges that lacked an id
     edges_by_rule: list[int]
     book: Rulebook
+    nodes: FoundNodes = NO_NODES
 
     @property
     def learned(self) -> int:
-        return self.events.records
+        return self.events.records + len(self.nodes.rows)
 
     @property
     def filtered(self) -> int:
         return len(self.records) - self.learned - len(self.rejects)
 
     def delivery(self) -> Delivery:
+        nodes = None
+        if len(rows := self.nodes.rows):
+            nodes = NodeRecords(self.records.origin, self.nodes.batch, self.rows.searchsorted(rows))
         return Delivery(
             self.records.origin,
             self.events,
             list(self.rejects.values()),
             filtered=self.filtered,
             skipped_edges=int(self.skipped.sum()),
+            nodes=nodes,
         )
 
 
@@ -73,6 +79,7 @@ def to_events(
     faults |= records.undecoded
     is_learned = np.zeros(count, np.bool_)
     is_learned[edges.place] = True
+    nodes = find_nodes(records, fields, is_learned, book)
 
     def reject(flaws: Flaws) -> None:
         """A flaw in a record that gives no edge does not matter."""
@@ -84,6 +91,10 @@ def to_events(
     reject(flaws)
     time, flaws = _times(records, fields, book, times, is_learned, default_time)
     reject(flaws)
+    if len(nodes.claimed):
+        faults |= nodes.reasons
+        # With no time, they cannot hold back the events behind them in a merge.
+        time[nodes.claimed], skipped[nodes.claimed] = NO_TIME, 0
 
     if faults or book.is_mapped or records.changes:
         order = np.argsort(edges.place, kind="stable")
@@ -109,7 +120,7 @@ def to_events(
         )
         for row in sorted(faults)
     }
-    return Outcome(records, events, rows, rejects, time, skipped, edges_by_rule, book)
+    return Outcome(records, events, rows, rejects, time, skipped, edges_by_rule, book, nodes)
 
 
 def no_events() -> EventBatch:

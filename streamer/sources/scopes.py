@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamer.edge_rules import FieldPath, Keys
-from streamer.sources.cells import Cells, NotJson, as_list, cell, filled, taken
+from streamer.sources.cells import Cells, NotJson, as_list, cell, filled, is_list, taken
 from streamer.sources.json_format import decode_each
 from streamer.sources.records import Columns
 
@@ -67,7 +67,7 @@ class _Elements(Scope):
     def __init__(self, outer: Scope, arrays: "Cells | None") -> None:
         self.depth, self._outer, self._inner = outer.depth + 1, outer, {}
         self._arrays: Cells = [None] * len(outer) if arrays is None else arrays
-        if isinstance(self._arrays, list) or not _is_list(self._arrays.type):
+        if isinstance(self._arrays, list) or not is_list(self._arrays.type):
             self._arrays = [
                 each if type(each) is list else _elements_of(each) for each in as_list(self._arrays)
             ]
@@ -122,12 +122,6 @@ def _size(value: Any) -> int:
     if isinstance(value, int):
         return value.bit_length() // 3
     return len(value) if isinstance(value, str | bytes) else 0
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not (
-        isinstance(kind, pa.MapType)
-    )
 
 
 def _elements_of(value: Any) -> Sequence[Any]:

@@ -43,7 +43,7 @@ def read_candidates(
     outcome = to_events(records, times.draft(), book, default_time)
     for reject in outcome.rejects.values():
         raise InputError(f"{reject.place}: {reject.reason}")
-    if outcome.filtered:
+    if len(outcome.events) < len(records):
         row = np.setdiff1d(records.place, outcome.events.place)[0]
         raise InputError(f"candidates row {row}: src or dst is missing or empty")
     return outcome.events

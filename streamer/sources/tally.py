@@ -5,7 +5,7 @@ from collections import Counter
 
 from streamer.edge_rules import FieldPath
 from streamer.errors import InputError
-from streamer.events import Reject
+from streamer.events import Reject, place_name
 from streamer.sources.rules import Outcome
 from streamer.sources.scopes import Scope
 
@@ -19,11 +19,16 @@ class Tally:
     def __init__(self, source: str) -> None:
         self.records = self.learned = 0
         self._source = source
+        self._is_for_nodes = False
         self._causes: Counter[str] = Counter()
         self._examples: dict[str, Reject] = {}
         self._unseen: list[FieldPath] | None = None
 
     def add(self, outcome: Outcome) -> None:
+        self._is_for_nodes = outcome.book.is_for_nodes
+        if self._is_for_nodes and len(outcome.events):
+            place = place_name(outcome.records.origin, outcome.records.place, outcome.rows[0])
+            raise InputError(f"{place}: this is an event; give the file as a source, not as nodes")
         self.records += len(outcome.records)
         self.learned += outcome.learned
         for reject in outcome.rejects.values():
@@ -46,10 +51,15 @@ class Tally:
         return [(count, self._examples[cause]) for cause, count in self._causes.most_common()]
 
     def check(self) -> None:
-        """Raises InputError if there was no record, or no event, or mostly rejects."""
+        """Raises InputError if there was no record, or none to learn, or mostly rejects."""
         if self.records == 0:
             raise InputError(f"{self._source}: there are no records; it is empty or only a header")
         self.check_rejects()
+        if self.learned == 0 and self._is_for_nodes:
+            raise InputError(
+                f"{self._source}: none of the {self.records:,} records has both an id and "
+                "features or a label; `streamer check --nodes` shows how they are read"
+            )
         if self.learned == 0:
             cause = "no rule matches or ids are missing"
             if self.unseen_fields:

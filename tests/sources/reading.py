@@ -1,6 +1,7 @@
 """Runs sources the way the engine does, and keeps what they deliver as plain values."""
 
 import io
+import json
 from itertools import islice
 
 import pyarrow as pa
@@ -75,3 +76,20 @@ class Reader:
 
     def rejected_lines(self):
         return [int(reject.place.split()[-1]) for reject in self.rejects]
+
+
+def arrivals(deliveries):
+    """In the order of learning: an event's `src`, or a node's (type, id, features, label)."""
+    found = []
+    for turn in (turn for delivery in deliveries for turn in delivery.turns()):
+        found += nodes_of(turn.nodes.batch) if turn.nodes else turn.events.src.to_pylist()
+    return found
+
+
+def nodes_of(batch):
+    columns = batch.type, batch.id, batch.features, batch.label
+    return list(zip(*(column.to_pylist() for column in columns), strict=True))
+
+
+def json_lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records)

@@ -10,9 +10,10 @@ from xxhash import xxh3_64_intdigest
 
 from streamer.config import Settings
 from streamer.errors import InputError
-from streamer.events import EventBatch, Origin
+from streamer.events import EventBatch, NodeBatch, NodeRecords, Origin
 from streamer.sources.kafka.payloads import PayloadReader, Payloads
 from streamer.sources.kafka.positions import Partition, named
+from streamer.sources.nodes import NO_NODES
 from streamer.sources.records import from_dicts
 from streamer.sources.rulebook import Rulebook
 from streamer.sources.rules import NO_TIME, Outcome, no_events, to_events
@@ -31,6 +32,7 @@ ROW = np.dtype(
         ("bytes", np.int64),
         ("time", np.int64),  # of its earliest record, or NO_TIME
         ("events", np.int64),
+        ("nodes", np.int64),
         ("records", np.int64),
         ("learned", np.int64),  # records
         ("rejected", np.int64),
@@ -52,15 +54,23 @@ class Messages:
     rows: NDArray[Any]  # a ROW for each message
     events: EventBatch  # theirs, in the same order, each with its message's offset as its place
     rejects: NDArray[np.object_]  # likewise
+    nodes: NodeBatch  # likewise
+    events_before: NDArray[np.int64]  # each node record, within its message
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, chosen: NDArray[np.int64]) -> "Messages":
+        nodes, events_before = self.nodes, self.events_before
+        if len(nodes):
+            own = _members(self.rows["nodes"], chosen)
+            nodes, events_before = nodes[own], events_before[own]
         return Messages(
             self.rows.take(chosen),
             self.events[_members(self.rows["events"], chosen)],
             self.rejects[_members(self.rows["rejected"], chosen)],
+            nodes,
+            events_before,
         )
 
     def __add__(self, later: Self) -> "Messages":
@@ -70,11 +80,20 @@ class Messages:
             np.concatenate([self.rows, later.rows]),
             EventBatch.joined([self.events, later.events]),
             np.concatenate([self.rejects, later.rejects]),
+            NodeBatch.joined([self.nodes, later.nodes]),
+            np.concatenate([self.events_before, later.events_before]),
         )
+
+    def node_records(self, partitions: Sequence[Partition]) -> NodeRecords | None:
+        if not len(self.nodes):
+            return None
+        origin = origins(partitions, self.rows["lane"].repeat(self.rows["nodes"]))
+        return NodeRecords(origin, self.nodes, _earlier_events(self.rows) + self.events_before)
 
 
 def no_messages() -> Messages:
-    return Messages(np.empty(0, ROW), no_events(), np.empty(0, object))
+    nodes = NO_NODES.batch
+    return Messages(np.empty(0, ROW), no_events(), np.empty(0, object), nodes, nodes.place)
 
 
 def fingerprints(fetched: Sequence[Any]) -> list[int]:
@@ -118,7 +137,8 @@ class Decoder:
         message_of = np.repeat(np.arange(len(rows)), rows["records"])
         counted = {
             "events": outcome.rows,
-            "learned": outcome.rows[outcome.events.starts_record],
+            "nodes": outcome.nodes.rows,
+            "learned": np.append(outcome.rows[outcome.events.starts_record], outcome.nodes.rows),
             "rejected": np.fromiter(outcome.rejects, np.int64),
         }
         for name, records in counted.items():
@@ -127,7 +147,9 @@ class Decoder:
         # Filtered records count too, or a filter would leave one wrong date alone in the lookahead.
         rows["time"] = NO_TIME
         np.minimum.at(rows["time"], message_of, outcome.time)
-        return Messages(rows, outcome.events, np.array(list(outcome.rejects.values()), object))
+        rejects = np.array(list(outcome.rejects.values()), object)
+        events_before = outcome.rows.searchsorted(outcome.nodes.rows) - _earlier_events(rows)
+        return Messages(rows, outcome.events, rejects, outcome.nodes.batch, events_before)
 
     def interpret(
         self, by_lane: Mapping[int, Sequence[Any]], partitions: Sequence[Partition]
@@ -161,6 +183,12 @@ class Decoder:
 
 def _lanes(by_lane: Mapping[int, Sequence[Any]]) -> NDArray[np.int64]:
     return np.array(list(by_lane), np.int64).repeat([len(run) for run in by_lane.values()])
+
+
+def _earlier_events(rows: NDArray[Any]) -> NDArray[np.int64]:
+    """For each node record, the events of the messages before its own."""
+    earlier: NDArray[np.int64] = (rows["events"].cumsum() - rows["events"]).repeat(rows["nodes"])
+    return earlier
 
 
 def _require_a_known_format(outcome: Outcome, payloads: Payloads) -> None:

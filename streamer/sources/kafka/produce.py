@@ -1,4 +1,4 @@
-"""Sends a file's events to a topic, one JSON message each."""
+"""Sends a file's node records and events to a topic, one JSON message each."""
 
 import logging
 import time
@@ -12,7 +12,7 @@ from kafka.errors import KafkaError
 from streamer.config import Settings
 from streamer.edge_rules import DEFAULT_RELATION, DEFAULT_TYPE
 from streamer.errors import InputError, SettingsError
-from streamer.events import EventBatch
+from streamer.events import EventBatch, NodeBatch
 from streamer.sources.files import FileSource
 from streamer.sources.kafka.address import Topics
 from streamer.sources.kafka.clients import Cluster
@@ -38,6 +38,13 @@ class Event(msgspec.Struct, omit_defaults=True):
     weight: float | None = None
     op: str | None = None
     event_id: str | None = None
+
+
+class Node(msgspec.Struct, omit_defaults=True):
+    type: str
+    id: str
+    features: list[float] | None = None
+    label: str | None = None
 
 
 def produce(
@@ -67,6 +74,9 @@ def produce(
                 for reject in delivery.rejects[: max(0, _MAX_REJECTS_LOGGED - rejected)]:
                     logger.warning("Not sent: %s: %s", reject.place, reject.reason)
                 rejected += len(delivery.rejects)
+                for node in _nodes(delivery.nodes.batch) if delivery.nodes else ():
+                    next(turns)
+                    sender.send(msgspec.json.encode(node), node.id.encode())
                 for event in _events(delivery.events, times):
                     next(turns)
                     sender.send(msgspec.json.encode(event), event.src.encode())
@@ -95,6 +105,11 @@ def _pace(rate: float | None) -> Iterator[None]:
                 time.sleep(due - now)
             due = max(due, now - _MAX_ARREARS_SECONDS) + 1 / rate
         yield
+
+
+def _nodes(batch: NodeBatch) -> Iterator[Node]:
+    columns = batch.type, batch.id, batch.features, batch.label
+    return map(Node, *(each.to_pylist() for each in columns))
 
 
 def _events(batch: EventBatch, times: TimeBase) -> Iterator[Event]:

@@ -155,6 +155,7 @@ class Reader:
             positions=to_stored(moved),
             filtered=int(filtered.sum()),
             skipped_edges=int(rows["skipped"].sum()),
+            nodes=messages.node_records(connection.partitions),
         )
         offsets = {(topic, number): each.offset for (topic, number), each in moved.items()}
         parcel = Parcel(delivery, self._decoder.times.to_json(), offsets, has_more)

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamer.config import Settings
 from streamer.errors import StreamerError
-from streamer.events import Delivery, EventBatch
+from streamer.events import Delivery, EventBatch, NodeBatch, NodeRecords
 from streamer.sources.kafka.address import Topics
 from streamer.sources.kafka.positions import Partition, from_stored
 from streamer.sources.kafka.process import ReaderProcess
@@ -87,8 +87,8 @@ class KafkaSource:
             if not isinstance(item, Parcel):
                 self._ending = item
                 break
-            deliveries.append(self._unpack(item))
-            records += len(item.delivery.events) + len(item.delivery.rejects)
+            deliveries.append(delivery := self._unpack(item))
+            records += len(delivery.events) + len(delivery.nodes or ()) + len(delivery.rejects)
         if deliveries:
             return _joined(deliveries)
         if isinstance(self._ending, StreamerError):
@@ -121,4 +121,17 @@ def _joined(deliveries: list[Delivery]) -> Delivery:
         positions={key: value for each in deliveries for key, value in each.positions.items()},
         filtered=sum(each.filtered for each in deliveries),
         skipped_edges=sum(each.skipped_edges for each in deliveries),
+        nodes=_joined_nodes(deliveries),
+    )
+
+
+def _joined_nodes(deliveries: list[Delivery]) -> NodeRecords | None:
+    earlier = np.cumsum([0, *(len(each.events) for each in deliveries[:-1])])
+    parts = [(each.nodes, n) for each, n in zip(deliveries, earlier, strict=True) if each.nodes]
+    if not parts:
+        return None
+    return NodeRecords(
+        np.concatenate([nodes.origin for nodes, _ in parts]),
+        NodeBatch.joined([nodes.batch for nodes, _ in parts]),
+        np.concatenate([nodes.events_before + count for nodes, count in parts]),
     )
