@@ -19,7 +19,7 @@ def place_name(origin: Origin, places: NDArray[np.int64], row: int) -> str:
     return f"{origin if isinstance(origin, str) else origin[row]} {places[row]}"
 
 
-def _origin_of(origin: Origin, rows: slice) -> Origin:
+def _origin_of(origin: Origin, rows: slice | NDArray[np.int64]) -> Origin:
     return origin if isinstance(origin, str) else origin[rows]
 
 
@@ -94,6 +94,11 @@ class NodeRecords:
 
     def __len__(self) -> int:
         return len(self.batch)
+
+    def without_labels(self) -> "NodeRecords":
+        rows = np.flatnonzero(self.batch.features.is_valid())
+        batch = replace(self.batch[rows], label=pa.nulls(len(rows), self.batch.label.type))
+        return NodeRecords(_origin_of(self.origin, rows), batch, self.events_before[rows])
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.events import Delivery, Reject, place_name
+from streamer.events import Delivery, NodeRecords, Reject, place_name
 
 MOST_REJECTS_KEPT = 1000
 COUNTS = (
@@ -19,6 +19,7 @@ COUNTS = (
     "events",
     "removals",
     "skipped_edges",
+    "node_records",
 )
 
 
@@ -28,6 +29,7 @@ class Ledger(msgspec.Struct):
     filtered: int = 0
     duplicates: int = 0
     rejected: int = 0
+    node_records: int = 0  # among the learned
     # Edges.
     events: int = 0
     removals: int = 0
@@ -78,6 +80,18 @@ class Ledger(msgspec.Struct):
         self.skipped_edges += delivery.skipped_edges
         self.positions |= delivery.positions
 
+    def book_nodes(self, nodes: NodeRecords, refused: Sequence[tuple[int, str]]) -> None:
+        """`refused` has the rows that the engine did not take, each with its reason."""
+        batch = nodes.batch
+        refusals = [
+            Reject(
+                place_name(nodes.origin, batch.place, row), why, _brief(row, batch.type, batch.id)
+            )
+            for row, why in sorted(dict(refused).items())
+        ]
+        self.enter(len(batch) - len(refusals), refusals)
+        self.node_records += len(batch) - len(refusals)
+
     def enter(self, learned: int, rejects: Sequence[Reject], filtered: int = 0) -> None:
         self.learned += learned
         self.filtered += filtered
@@ -89,5 +103,8 @@ class Ledger(msgspec.Struct):
 def _refusal(delivery: Delivery, row: int, reason: str) -> Reject:
     events = delivery.events
     columns = events.src_type, events.src, events.relation, events.dst_type, events.dst
-    edge = ",".join(column[row].as_py()[:100] for column in columns)
-    return Reject(place_name(delivery.origin, events.place, row), reason, edge)
+    return Reject(place_name(delivery.origin, events.place, row), reason, _brief(row, *columns))
+
+
+def _brief(row: int, *columns: Any) -> str:
+    return ",".join(column[row].as_py()[:100] for column in columns)

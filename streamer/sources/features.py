@@ -70,4 +70,4 @@ def _vector(value: Any, blanks: set[str]) -> NDArray[np.float32] | None:
 
 
 def _is_numeric(kind: type) -> bool:
-    return issubclass(kind, Real | Decimal) and kind is not bool
+    return kind is not bool and issubclass(kind, Real | Decimal)
