@@ -51,7 +51,8 @@ class OpenState:
 def report(status: dict[str, Any], ledger: Ledger, settings: object) -> dict[str, Any]:
     """What `streamer status` shows."""
     extras: dict[str, Any] = msgspec.to_builtins({"rejects": ledger.rejects, "settings": settings})
-    return status | extras
+    # A stored status lacks the counts that are newer than its commit.
+    return ledger.counts() | status | extras
 
 
 def settings_for(config: Mapping[str, Any], header: Header | None) -> Settings:

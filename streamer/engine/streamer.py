@@ -88,8 +88,9 @@ class Streamer:
     def learn(self, events: Any) -> None:
         """Learn an Arrow table, a DataFrame or a list of dicts, in the order of its rows.
 
-        Rows go through the mapping, if there is one. Malformed ones are logged, counted and kept in
-        `rejects`. If most are malformed, this raises `InputError` and learns nothing.
+        Rows are node records or events, and go through the mapping if there is one. Malformed ones
+        are logged, counted and kept in `rejects`. If most are malformed, this raises `InputError`
+        and learns nothing.
         """
         with self.paused():
             rejected = self.ledger.rejected
@@ -176,16 +177,23 @@ class Streamer:
         """Learn a delivery, and commit if that is due.
 
         See `Learner.learn` for the scores. Those of a repeated record's events are NaN.
+        `rivals` are for a delivery with no node records.
         """
         with self._changing():
-            fresh = self._repeats.admit(delivery.events)
-            refused, scores = self._learner.learn(delivery.events, rivals, fresh)
-            self.ledger.book(delivery, fresh, refused, _PAST_THE_LIMIT)
-            self.commits.uncommitted_events += len(delivery.events)
+            scores = [self._take_turn(turn, rivals) for turn in delivery.turns()]
+            self.commits.uncommitted_events += len(delivery.events) + len(delivery.nodes or ())
             self.commits.has_changes |= bool(
                 len(delivery.events) or delivery.records or delivery.positions
             )
         self.commit_if_due()
+        return np.concatenate(scores)
+
+    def _take_turn(self, turn: Delivery, rivals: pa.Array | None) -> Array:
+        if turn.nodes:
+            self.ledger.book_nodes(turn.nodes, self._learner.learn_nodes(turn.nodes.batch))
+        fresh = self._repeats.admit(turn.events)
+        refused, scores = self._learner.learn(turn.events, rivals, fresh)
+        self.ledger.book(turn, fresh, refused, _PAST_THE_LIMIT)
         return scores
 
     def rehearsing(self) -> Iterator[int]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +65,9 @@ def replay_of(
             raise InputError(f"{path}: nothing to test on, because the file holds no event")
         for delivery in deliveries:
             engine.ledger.enter(0, delivery.rejects)
+            if delivery.nodes:
+                # A label has no time, so it may give away what is tested.
+                engine.apply(replace(delivery, nodes=delivery.nodes.without_labels()))
         events = EventBatch.joined([delivery.events for delivery in deliveries])
         events = Repeats(engine.settings.repeats.window).without_repeats(events)
         added = np.flatnonzero(~events.is_removal)
