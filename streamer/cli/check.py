@@ -14,6 +14,7 @@ CAUSES_SHOWN = 10
 
 @click.command()
 @click.argument("source")
+@click.option("--nodes", is_flag=True, help="Read the file as `run --nodes` does.")
 @click.option("--show", type=click.IntRange(min=0), default=5, help="Records to show; 5.")
 @click.option(
     "--limit",
@@ -23,14 +24,16 @@ CAUSES_SHOWN = 10
 )
 @json_option
 @settings_options
-def check(source: str, show: int, limit: int, as_json: bool, config: dict[str, Any]) -> None:
+def check(
+    source: str, nodes: bool, show: int, limit: int, as_json: bool, config: dict[str, Any]
+) -> None:
     """Show what a run would make of SOURCE, and store nothing.
 
-    It fails if no record gives an edge, or if more are rejected than learned.
+    It fails if no record gives an edge or a node, or if more are rejected than learned.
     """
     from streamer.service.dry_run import dry_run
 
-    findings = dry_run(source, resolve(config), show, limit)
+    findings = dry_run(source, resolve(config), show, limit, is_for_nodes=nodes)
     if findings.tally.records:
         report = findings.report() | {"unseen_fields": findings.tally.unseen_fields}
         (print_json if as_json else _print_report)(report)
@@ -50,10 +53,21 @@ def _print_report(report: dict[str, Any]) -> None:
     rules = [
         (f"mapping.edges[{n}]", f"{count:,}") for n, count in enumerate(report["edges_by_rule"])
     ]
+    nodes = [
+        (
+            each["type"],
+            f"{each['records']:,}",
+            ", ".join(f"{size['records']:,} of size {size['size']}" for size in each["features"]),
+            f"{each['labelled']:,}",
+            f"{each['labels']:,}",
+        )
+        for each in report["node_types"]
+    ]
     print_tables(
         {
             ("Rule", "Edges"): rules,
             ("Source", "Relation", "Target", "Edges", "Fact"): relations,
+            ("Type", "Node records", "With features", "With a label", "Labels"): nodes,
             ("Meta-path",): [[" > ".join(names)] for names in report["metapaths"]],
         }
     )
@@ -78,6 +92,10 @@ def _print_sample(sample: dict[str, Any]) -> None:
         weight = "" if edge["weight"] == 1 else f", weight {edge['weight']:g}"
         src, dst = (f"{edge[f'{end}_type']} {edge[end]!r}" for end in ("src", "dst"))
         lines.append(f"{sign} {src} {edge['relation']} {dst} at {edge['timestamp']}{weight}")
+    if node := sample["node"]:
+        parts = [f"{node['features']:,} features"] if node["features"] else []
+        parts += [f"label {node['label']!r}"] if node["label"] else []
+        lines.append(f"= {node['type']} {node['id']!r} has {' and '.join(parts)}")
     if more := sample["edge_count"] - len(sample["edges"]):
         lines.append(f"and {more:,} more")
     if sample["skipped_edges"]:

@@ -25,8 +25,14 @@ GAP_EXIT_CODE = 3
 
 
 @click.command()
-@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@click.argument("sources", nargs=-1, metavar="SOURCE...")
 @state_option
+@click.option(
+    "--nodes",
+    metavar="FILE",
+    multiple=True,
+    help="First learn nodes' features or labels from here; may be repeated.",
+)
 @click.option("--export", type=FOLDER, help="Write snapshots here: at the end, or on a schedule.")
 @click.option("--surprise", metavar="FILE|TOPIC", help="Send each event's surprise score here.")
 @click.option("--no-rehearsal", is_flag=True, help="Faster, but vectors are rougher.")
@@ -36,6 +42,7 @@ GAP_EXIT_CODE = 3
 @settings_options
 def run(
     sources: tuple[str, ...],
+    nodes: tuple[str, ...],
     no_rehearsal: bool,
     listen: str | None,
     surprise: str | None,
@@ -47,7 +54,11 @@ def run(
     after any of those, kafka://HOST:PORT/TOPIC, which is followed until the run is stopped.
     """
     started = time.monotonic()
+    if not sources and not nodes:
+        raise click.UsageError("give a SOURCE, or --nodes FILE")
     files, urls = _split(sources)
+    inputs = [*nodes, *files]
+    _check_files(inputs)
     life = Lifecycle(is_service=bool(urls))
     with life.supervised():
         with life.preparing():
@@ -57,8 +68,9 @@ def run(
         topics = parse_topics(urls) if urls else None
         plan = Plan(
             files=files,
+            nodes=nodes,
             topics=topics,
-            surprise=_outlet(surprise, files, topics, options["state"]) if surprise else None,
+            surprise=_outlet(surprise, inputs, topics, options["state"]) if surprise else None,
             listen=parse_address(listen) if listen else None,
             rehearsal=not no_rehearsal,
             **options,
@@ -84,10 +96,15 @@ def _split(sources: tuple[str, ...]) -> tuple[list[str], list[str]]:
     files = [source for source in sources if not is_kafka(source)]
     if list(sources[: len(files)]) != files:
         raise click.UsageError("files are learned before topics, so name them first")
-    for name in files:
+    return files, list(sources[len(files) :])
+
+
+def _check_files(names: list[str]) -> None:
+    for name in names:
+        if is_kafka(name):
+            raise click.UsageError("--nodes takes a file; give a topic of node records as a SOURCE")
         if name != "-" and not Path(name).exists():
             raise InputError(f"{printable(name)}: there is no such file")
-    return files, list(sources[len(files) :])
 
 
 def _outlet(name: str, files: list[str], sources: Topics | None, state: Path) -> Path | Topics:
@@ -112,6 +129,8 @@ def _counted(count: int, noun: str) -> str:
 def _print_summary(plan: "Plan", summary: "Summary", seconds: float) -> None:
     status, gained = summary.status, summary.gained
     click.echo(f"Learned {_counted(gained['events'], 'event')} in {seconds:.1f} s.")
+    if gained["node_records"]:
+        click.echo(f"Learned {_counted(gained['node_records'], 'node record')}.")
     if gained["removals"]:
         click.echo(f"Applied {_counted(gained['removals'], 'removal')}.")
     if gained["filtered"]:

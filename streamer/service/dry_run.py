@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from streamer.config import Settings
 from streamer.engine.repeats import Repeats
 from streamer.events import EventBatch, place_name
 from streamer.graph.schema import UNKNOWN, Relation, Schema, relations_in
+from streamer.service.node_census import NodeCensus, described
 from streamer.sources.files import blocks_of, opened
 from streamer.sources.kafka.address import is_kafka, parse_topics
 from streamer.sources.mapping import NAMES
@@ -37,6 +39,7 @@ class Findings:
         self._by_relation: Counter[Relation] = Counter()
         self._earliest = no_events()  # the first event of each relation, in order of time
         self._last = -NO_TIME
+        self._nodes = NodeCensus()
         self._samples: list[tuple[dict[str, Any], EventBatch]] = []
 
     def add(self, outcome: Outcome, empty_messages: int = 0) -> None:
@@ -44,7 +47,7 @@ class Findings:
         rows = self._repeats.admit(outcome.events)
         kept = np.arange(len(outcome.events)) if rows is None else rows
         events = outcome.events[kept]
-        learned = events.records
+        learned = events.records + len(outcome.nodes.rows)
         self._counts.update(
             records=len(outcome.records) + empty_messages,
             learned=learned,
@@ -54,7 +57,9 @@ class Findings:
             events=int((~events.is_removal).sum()),
             removals=int(events.is_removal.sum()),
             skipped_edges=int(outcome.skipped.sum()),
+            node_records=len(outcome.nodes.rows),
         )
+        self._nodes.add(outcome.nodes.batch)
         self._by_rule += outcome.edges_by_rule
         for row in range(min(len(outcome.records), self._samples_wanted - len(self._samples))):
             self._sample(outcome, row, kept)
@@ -80,6 +85,7 @@ class Findings:
                 each._asdict() | {"edges": self._by_relation[each], "fact": each.name in facts}
                 for each in relations
             ],
+            "node_types": self._nodes.report(),
             "relations_past_the_limit": int((ids == UNKNOWN).sum()),
             "unseen_relations": sorted(
                 self._settings.relations.keys() - {r.name for r in relations}
@@ -89,14 +95,18 @@ class Findings:
 
     def _sample(self, outcome: Outcome, row: int, kept: np.ndarray) -> None:
         records, edges = outcome.records, outcome.events[kept[outcome.rows[kept] == row]]
+        nodes = described(outcome.nodes.batch[np.flatnonzero(outcome.nodes.rows == row)])
         if row in outcome.rejects:
             fate = f"rejected: {outcome.rejects[row].reason}"
+        elif nodes:
+            fate = "learned"
         else:
             fate = "learned" if len(edges) else "duplicate" if row in outcome.rows else "filtered"
         place = place_name(records.origin, records.place, row)
         sample = {"place": place, "record": shown(records.original(row)), "outcome": fate}
         sample_counts = {"edge_count": len(edges), "skipped_edges": int(outcome.skipped[row])}
-        self._samples.append((sample | sample_counts, edges[:_EDGES_SHOWN]))
+        node = {"node": nodes[0] if nodes else None}
+        self._samples.append((sample | sample_counts | node, edges[:_EDGES_SHOWN]))
 
     def _edges(self, events: EventBatch) -> list[dict[str, Any]]:
         return [
@@ -127,9 +137,13 @@ class Findings:
         return {"first": first, "last": last, "read_as": "dates" if times.has_dates else numbers}
 
 
-def dry_run(source: str, settings: Settings, samples: int, limit: int) -> Findings:
+def dry_run(
+    source: str, settings: Settings, samples: int, limit: int, *, is_for_nodes: bool = False
+) -> Findings:
     """Reads all of a file, and about `limit` records of a topic or of standard input."""
-    book, times = Rulebook(settings), TimeBase(settings.time.unit)
+    if is_for_nodes:
+        settings = msgspec.structs.replace(settings, mapping=Settings().mapping, relations={})
+    book, times = Rulebook(settings, is_for_nodes=is_for_nodes), TimeBase(settings.time.unit)
 
     def findings_in(outcomes: Iterable[tuple[Outcome, int]], name: str, base: TimeBase) -> Findings:
         findings = Findings(name, settings, base, samples)

@@ -62,7 +62,7 @@ class Follower:
         is_caught_up = self._is_live and not self._source.has_backlog
         self._is_rehearsing = False
         if delivery is not None:
-            if len(delivery.events):
+            if len(delivery.events) or delivery.nodes:
                 self._received_at = time.monotonic()
             self._intake.apply(delivery)
             if is_caught_up and self._hurry.is_due():

@@ -1,5 +1,6 @@
 """The way of a delivery into the engine, past the outputs that must see each event."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from streamer.engine.streamer import Streamer
@@ -22,12 +23,16 @@ class Intake:
         self._scorer = Scorer(engine, outlet) if outlet else None
 
     def apply(self, delivery: Delivery) -> None:
-        periods = self._periods if len(delivery.events) else None
-        if periods:
-            periods.prepare()
+        if self._periods and len(delivery.events):
+            self._periods.prepare()
         with self._engine.indivisible():
-            for part in periods.parts(delivery) if periods else [delivery]:
+            for part in self._parts(delivery):
                 self._engine.apply(part)
                 if self._scorer:
                     self._scorer.report(part)
                 self._life.turn()
+
+    def _parts(self, delivery: Delivery) -> Iterator[Delivery]:
+        """Cut at node records first, so that neither output need know of them."""
+        for turn in delivery.turns():
+            yield from self._periods.parts(turn) if self._periods and len(turn.events) else [turn]

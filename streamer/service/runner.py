@@ -16,6 +16,7 @@ from streamer.service.lifecycle import UNHEALTHY_AFTER_SECONDS, Lifecycle
 from streamer.snapshots.folder import check_writable
 from streamer.sources.files import FileSource
 from streamer.sources.kafka.address import Topics
+from streamer.sources.rulebook import Rulebook
 from streamer.sources.stdin import StreamSource
 from streamer.surprise.outlets import open_outlet
 
@@ -41,6 +42,7 @@ class Plan:
     state: Path
     config: Mapping[str, Any]
     files: Sequence[str] = ()
+    nodes: Sequence[str] = ()  # files of node records
     topics: Topics | None = None
     export: Path | None = None
     surprise: Path | Topics | None = None
@@ -99,7 +101,10 @@ class Run:
                 engine, intake = self._start(resources)
             self._life.has_started = True
             before = engine.ledger.counts()
-            already_read = sum(self._learn_file(engine, intake, name) for name in self.plan.files)
+            for_nodes = Rulebook(engine.settings, is_for_nodes=True)
+            files = [(name, for_nodes) for name in self.plan.nodes]
+            files += [(name, engine.rulebook) for name in self.plan.files]
+            already_read = sum(self._learn_file(engine, intake, *file) for file in files)
             if self.topics and not self._life.signal:
                 self._follow(engine, intake, self.topics)
             exported = self._finish(engine)
@@ -168,13 +173,13 @@ class Run:
         resources.enter_context(control.answering(verbs))
         return engine, intake
 
-    def _learn_file(self, engine: "Streamer", intake: "Intake", name: str) -> int:
+    def _learn_file(self, engine: "Streamer", intake: "Intake", name: str, book: Rulebook) -> int:
         """Returns how many of its records had been read before."""
         if self._life.signal:
             return 0
         with (
             self._progress(f"Learning {Path(name).name}") as show,
-            self._open(engine, name) as source,
+            self._open(engine, name, book) as source,
         ):
             before = engine.ledger.records
             for delivery in source:
@@ -186,13 +191,13 @@ class Run:
                     break
             return source.already_read
 
-    def _open(self, engine: "Streamer", name: str) -> FileSource | StreamSource:
+    def _open(self, engine: "Streamer", name: str, book: Rulebook) -> FileSource | StreamSource:
         if name == STDIN:
-            return StreamSource(sys.stdin.buffer, engine.times, engine.rulebook)
+            return StreamSource(sys.stdin.buffer, engine.times, book)
         # Opening reads the whole file, which can take longer than a stop signal should wait.
         engine.commit()
         with self._life.preparing():
-            return FileSource(Path(name), engine.times, engine.ledger.positions, engine.rulebook)
+            return FileSource(Path(name), engine.times, engine.ledger.positions, book)
 
     def _follow(self, engine: "Streamer", intake: "Intake", topics: "KafkaSource") -> None:
         from streamer.service.following import Follower

@@ -21,7 +21,7 @@ def report_of(*arguments, **options):
 
 @pytest.mark.parametrize(
     ("example", "counts"),
-    [(MARKETPLACE, [40, 38, 1, 1, 0, 43, 0, 0]), (PAYMENTS, [31, 30, 0, 1, 0, 114, 0, 3])],
+    [(MARKETPLACE, [40, 38, 1, 1, 0, 43, 0, 0, 0]), (PAYMENTS, [31, 30, 0, 1, 0, 114, 0, 3, 0])],
 )
 def test_a_check_of_each_example_foretells_its_run(example, counts, tmp_path):
     report = report_of(*example)
@@ -77,3 +77,15 @@ def test_a_mistyped_path_is_named_even_if_edges_come_without_it():
     assert report_of(*MARKETPLACE)["unseen_fields"] == []
     shown = command("check", *MARKETPLACE, "--set", "mapping.event_id=idd").stdout
     assert "The mapping names idd, but no record has a value there" in shown
+
+
+def test_it_shows_node_records_and_what_each_type_has(tmp_path):
+    path = tmp_path / "nodes.csv"
+    path.write_text('type,id,features,label\np,1,"[1,2]",a\np,2,[1],\np,3,,b\np,4,[x],a\n')
+    report = report_of("--nodes", path, *MARKETPLACE[1:])
+    assert (report["learned"], report["node_records"], report["rejected"]) == (3, 3, 1)
+    sizes = [{"size": 2, "records": 1}, {"size": 1, "records": 1}]
+    assert report["node_types"] == [
+        {"type": "p", "records": 3, "features": sizes, "labelled": 2, "labels": 2}
+    ]
+    assert "= p '1' has 2 features and label 'a'" in command("check", path).stdout
