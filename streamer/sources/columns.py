@@ -87,15 +87,17 @@ def node_columns(names: Sequence[object], book: Rulebook) -> dict[str, int]:
         len(found) < len(names) or not missing_columns(found, book, needs_time=False)
     ):
         return {}
-    return found
+    others = set(plain) - {*NODE_COLUMNS, "timestamp", "event_id"}
+    return {} if others and not book.is_for_nodes and not _names_an_end(others) else found
+
+
+def _names_an_end(plain: set[str]) -> bool:
+    return not plain.isdisjoint(("src", "dst")) or any(map(plain.issuperset, _END_NAMES))
 
 
 def holds_only_nodes(names: Sequence[object], book: Rulebook) -> bool:
     """Whether a record with these names can be a node record, and cannot be an event."""
-    if not node_columns(names, book):
-        return False
-    plain = set(map(plain_name, names))
-    return plain.isdisjoint(("src", "dst")) and not any(map(plain.issuperset, _END_NAMES))
+    return bool(node_columns(names, book)) and not _names_an_end(set(map(plain_name, names)))
 
 
 def find_columns(

@@ -23,7 +23,7 @@ RECORDS = [
     {"id": "8", "features": [2]},
     {"type": "paper", "id": "9", "label": "3"},
 ]
-CSV = 'Type,ID,features,label,note\npaper,007,"[0.5, -1]",db,x\n,8,[2e0],,x\npaper,9,\\N,3,x\n'
+CSV = 'Type,ID,features,label,event_id\npaper,007,"[0.5, -1]",db,x\n,8,[2e0],,x\npaper,9,\\N,3,x\n'
 MAPPING = {"event_id": "id", "edges": [{"src": "user", "dst": "label"}]}
 
 
@@ -148,9 +148,14 @@ def test_a_file_gives_its_nodes_first_and_each_once_wherever_it_is_stopped(reade
 
 
 def test_a_last_line_that_was_cut_in_an_ignored_column_is_not_repeated(reader):
-    reader.read("id,label,note\n1,a,x")
-    reader.read("id,label,note\n1,a,xyz\n2,b,x\n")
+    reader.read("id,label,event_id\n1,a,x")
+    reader.read("id,label,event_id\n1,a,xyz\n2,b,x\n")
     assert [node[1] for node in arrivals(reader.deliveries)] == ["1", "2"]
+
+
+def test_events_under_other_names_are_not_taken_for_node_records(reader):
+    with pytest.raises(InputError, match="no column timestamp or src or dst"):
+        reader.read("id,when,user,item,label\n1,5,a,b,fraud\n")
 
 
 def test_standard_input_keeps_the_order_of_arrival():
