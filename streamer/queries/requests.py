@@ -1,10 +1,12 @@
 """What each query takes, with its limits. The OpenAPI description is made from these."""
 
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from datetime import date
 from numbers import Integral
 from typing import Annotated, Any
 
+import numpy as np
+import pyarrow as pa
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, ValidationError
 
 from streamer.edge_rules import MAX_TEXT_BYTES
@@ -15,7 +17,17 @@ MOST_ROWS = 1000
 FAULTS_SHOWN = 3
 
 
+def _unwrapped(value: object) -> object:
+    """A cell of an Arrow column or a NumPy array, such as those that `embeddings` gives."""
+    if isinstance(value, np.datetime64):
+        return str(value)  # `item` would give nanoseconds as a bare number
+    if isinstance(value, np.generic):
+        return value.item()
+    return value.as_py() if isinstance(value, pa.Scalar) else value
+
+
 def _integer_as_text(value: object) -> object:
+    value = _unwrapped(value)
     return str(value) if isinstance(value, Integral) and not isinstance(value, bool) else value
 
 
@@ -26,9 +38,10 @@ def _plain_integer(value: object) -> object:
 
 def _plain_time(value: object) -> object:
     """Only its form is checked here; it is read as an event's would be."""
-    if isinstance(value, bool) or not isinstance(value, Integral | float | str | datetime | None):
+    value = _unwrapped(value)
+    if isinstance(value, bool) or not isinstance(value, Integral | float | str | date | None):
         raise ValueError("write a number or a date")
-    return value.isoformat() if isinstance(value, datetime) else _plain_integer(value)
+    return value.isoformat() if isinstance(value, date) else _plain_integer(value)
 
 
 Name = Annotated[

@@ -1,6 +1,8 @@
 from collections import Counter
+from datetime import date
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from streamer import InputError
@@ -25,6 +27,21 @@ def test_ids_are_text_and_a_lone_type_or_relation_need_not_be_named():
         assert ids(streamer.similar(42)) == ["042"]
         assert ids(streamer.recommend(42, timestamp="2024-06-01")["targets"]) == ["042"]
         assert streamer.recommend(42, only_new=True)["targets"] == []
+
+
+def test_ids_may_come_from_an_arrow_column(learned):
+    items = learned.embeddings("item").slice(0, 3)
+    assert learned.embedding(items["id"], "item") == items.to_pylist()
+    assert learned.similar(items["id"][0], items["type"][0])
+
+
+@pytest.mark.parametrize(
+    "day", [date(2030, 1, 1), np.datetime64("2030-01-01", "ns"), pa.scalar(date(2030, 1, 1))]
+)
+def test_a_time_may_come_from_a_table(learned, events, day):
+    (user,) = buyers(events, 1)
+    expected = learned.recommend(user, "buy", timestamp="2030-01-01")
+    assert learned.recommend(user, "buy", timestamp=day) == expected
 
 
 @pytest.mark.parametrize("among", [None, "user"])
