@@ -1,11 +1,14 @@
 """The five queries. Each is answered from one moment of the state, and changes nothing."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from streamer.edge_rules import DEFAULT_RELATION, DEFAULT_TYPE
 from streamer.errors import UnknownNodeError
+from streamer.events import EventBatch
 from streamer.examples import BLANK
 from streamer.queries import requests
 from streamer.queries.answers import Embedding, Embeddings, Neighbours, Scores
@@ -14,6 +17,13 @@ from streamer.queries.explaining import explain
 from streamer.queries.nearest import Nearest, directions
 from streamer.queries.recommending import Recommender
 from streamer.queries.view import Read, View
+
+log = logging.getLogger(__name__)
+
+_NAMES_LEFT_OUT = (
+    "rows that leave out a type or relation get %r, which this state lacks, so they are scored "
+    "as never seen; give src_type, relation and dst_type"
+)
 
 
 def _embedding(view: View, request: requests.EmbeddingRequest) -> Embeddings:
@@ -36,8 +46,7 @@ def _embedding(view: View, request: requests.EmbeddingRequest) -> Embeddings:
     return {"embeddings": [None if slot == BLANK else row for slot, row in pairs]}
 
 
-def _log_intensities(view: View, candidates: Any) -> Array:
-    events = view.events(candidates)
+def _log_intensities(view: View, events: EventBatch) -> Array:
     scores = np.empty(len(events), np.float32)
     for start in range(0, len(events), NODES_PER_PART):
         rows = slice(start, start + NODES_PER_PART)
@@ -47,14 +56,27 @@ def _log_intensities(view: View, candidates: Any) -> Array:
 
 def _score(view: View, request: requests.ScoreRequest) -> Scores:
     rows = [view.row(pair, pair.dst) for pair in request.candidates]
-    return {"scores": _log_intensities(view, rows).tolist()}
+    return {"scores": _log_intensities(view, view.events(rows)).tolist()}
+
+
+def _unused_default(view: View, events: EventBatch) -> str | None:
+    """A default name that the rows have and the state lacks: a column was probably left out."""
+    schema = view.graph.schema
+    for column, default, known in (
+        (events.src_type, DEFAULT_TYPE, set(schema.types)),
+        (events.dst_type, DEFAULT_TYPE, set(schema.types)),
+        (events.relation, DEFAULT_RELATION, {each.name for each in schema.relations}),
+    ):
+        if known and default not in known and column.index(default).as_py() >= 0:
+            return default
+    return None
 
 
 class Queries:
     """Any thread may ask. A query waits for a delivery or a step that is under way, and no more."""
 
     def __init__(self, read: Read) -> None:
-        self._read = read
+        self._read, self._has_warned = read, False
         self.nearest, self.recommender = Nearest(read, directions), Recommender(read)
 
     def ask(self, name: str, request: Mapping[str, Any]) -> Any:
@@ -72,12 +94,18 @@ class Queries:
 
     def score_table(self, candidates: Any) -> Array:
         """`score` for a table of any size, whose columns have the defaults of events."""
-        return self._read(lambda view: _log_intensities(view, candidates))
+        return self._read(lambda view: self._score_table(view, view.events(candidates)))
 
     def stop(self) -> None:
         self.nearest.indexes.stop()
         self.recommender.nearest.indexes.stop()
         self.recommender.leaders.rankings.stop()
+
+    def _score_table(self, view: View, events: EventBatch) -> Array:
+        if not self._has_warned and (default := _unused_default(view, events)):
+            self._has_warned = True
+            log.warning(_NAMES_LEFT_OUT, default)
+        return _log_intensities(view, events)
 
     def _similar(self, view: View, request: requests.SimilarRequest) -> Neighbours:
         node_type = view.node_type(request.type)

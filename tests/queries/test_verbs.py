@@ -113,3 +113,16 @@ def test_a_bad_request_is_refused_with_its_reason_and_does_no_harm(learned, ask,
 def test_similar_needs_a_known_node(learned):
     with pytest.raises(UnknownNodeError, match="'nobody' of type 'user'"):
         learned.similar("nobody", "user")
+
+
+@pytest.mark.parametrize("left_out", list(BUY))
+def test_score_warns_once_of_a_default_name_that_the_state_lacks(caplog, left_out):
+    row = BUY | {"timestamp": 1, "src": "ann", "dst": "kettle"}
+    with engine() as streamer:
+        streamer.learn([row])
+        streamer.score([row | {left_out: "never seen"}])
+        assert "leave out" not in caplog.text
+        del row[left_out]
+        streamer.score([row])
+        streamer.score([row])
+    assert caplog.text.count("leave out") == 1
