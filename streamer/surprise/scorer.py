@@ -68,8 +68,11 @@ class Scorer:
         is_new = foreseen.is_new_source | foreseen.is_new_target
         groups = 2 * foreseen.relation + is_new
         surprise = self._percentiles.rank("surprise", groups, -foreseen.log_intensity)
+        # In logs, because the ratio grows with the weights, and would pass the histogram's reach.
         bursts = [
-            self._percentiles.rank(name, foreseen.relation, burstiness(counts, foreseen.rates))
+            self._percentiles.rank(
+                name, foreseen.relation, np.log1p(burstiness(counts, foreseen.rates))
+            )
             for name, counts in (("burst", foreseen.novel), ("volume_burst", foreseen.sent))
         ]
         numbers = surprise, *bursts, foreseen.log_intensity.astype(np.float64)

@@ -103,6 +103,13 @@ def test_a_burst_stands_out_from_its_first_few_events_on(scores):
         assert min(scores[row][name] for row in BURST[-10:]) > 99
 
 
+def test_large_weights_do_not_make_every_event_a_burst(tmp_path):
+    source, file = tmp_path / "events.jsonl", tmp_path / "scores.jsonl"
+    source.write_text("".join(json.dumps(each | {"weight": 1e6}) + "\n" for each in EVENTS[:2000]))
+    command(*arguments(tmp_path, source), "--surprise", file)
+    assert np.mean([each["volume_burst"] > 99 for each in read(file)[-1000:]]) < 0.05
+
+
 def test_what_is_new_is_flagged_and_does_not_read_as_odd(scores):
     flags = "new_source", "new_target", "warm_up", "surprise"
     assert [scores[0][name] for name in flags] == [True, True, True, None]
