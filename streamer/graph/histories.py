@@ -33,6 +33,7 @@ def remember(graph: GraphArrays, node: Record, channel: int, neighbour: int, tim
             history.target_rank = targets.added
             arena.words[push(arena.words, arena.free, targets, 1, MAX_TARGETS)] = node.number
     ring, limit = arena.histories[index].ring, graph.stream[0].history_limit
+    _spare_the_past(arena.entries, ring, time, limit)
     entry = arena.entries[push(arena.words, arena.free, ring, ENTRY_WORDS, limit)]
     entry.neighbour = neighbour
     entry.time = time
@@ -51,6 +52,19 @@ def count_ties(entries: Array, ring: Record, time: int, limit: int) -> int:
     while entries[latest(ring, ties, limit)].time == time:
         ties += 1
     return ties
+
+
+@inlined
+def _spare_the_past(entries: Array, ring: Record, time: int, limit: int) -> None:
+    """Once ties fill half a full history, the next pushes out the oldest tie.
+
+    Otherwise a past that has vanished would tell a reader that the node is busy at this very time.
+    """
+    if ring.added >= limit and entries[latest(ring, limit // 2 - 1, limit)].time == time:
+        ties = count_ties(entries, ring, time, limit)
+        if ties >= limit // 2:
+            for back in range(ties - 1, limit - 1):
+                entries[latest(ring, back, limit)] = entries[latest(ring, back + 1, limit)]
 
 
 @inlined

@@ -4,7 +4,7 @@ import numpy as np
 
 from streamer.examples import BLANK, COUNTER_FEATURES
 from streamer.graph.arena import held, latest
-from streamer.graph.counters import age_at, read_counter, total_before
+from streamer.graph.counters import age_at, read_counter
 from streamer.graph.histories import NO_HISTORY, find_history
 from streamer.graph.layout import IN, GraphArrays, slot_of
 from streamer.graph.matching import BUCKETS, Prefixes, follow_prefixes, new_prefixes
@@ -26,16 +26,15 @@ def _read_standings(
         for line in range(3):
             prefetch(graph.nodes, slots[min(row + 2 * NODES_AHEAD, last)], line)
         prefetch(histories, graph.nodes[slots[min(row + NODES_AHEAD, last)]].directory.start, 0)
-        node, own, received = graph.nodes[slot], 0, 0
+        node, own, counted = graph.nodes[slot], 0, 0
         read_counter(node.received, time, graph.stream[0], standings[row], 0)
         for index in range(node.directory.start, node.directory.start + node.directory.added):
-            if histories[index].channel % 2 == IN:
-                received += histories[index].ring.added
+            counted += histories[index].ring.added
             if histories[index].channel == 2 * relation + IN:
                 own = histories[index].ring.added
-        # A share of the total, because a removal cuts a history's own count to what it holds.
-        if own:
-            standings[row, POPULARITY] = total_before(node.received, time) * own / received
+        # A removal cuts a history's count to what it holds, so a hub's is scaled back up.
+        is_cut = own and node.events > max(counted, graph.stream[0].history_limit)
+        standings[row, POPULARITY] = own * node.events / counted if is_cut else own
 
 
 def standings_of(graph: GraphArrays, slots: Array, relation: int, time: int) -> Array:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from streamer.examples import blank_examples, rows_of
 from tests.graph.helpers import (
     CANDIDATES,
+    HISTORY_LIMIT,
     Event,
     any_streams,
     assert_same_examples,
@@ -99,3 +100,11 @@ def test_a_rival_is_read_at_the_same_moment_as_the_true_target(events):
     )
     assert (probes.candidates[0] == expected.candidates[:, 0]).all()
     assert (probes.candidate_features[0] == expected.candidate_features[:, 0]).all()
+
+
+def test_ties_that_overflow_a_history_leave_its_latest_past_in_place():
+    past = [Event(time, f"u{time}", "view", "i1") for time in range(HISTORY_LIMIT)]
+    ties = [Event(100, f"u{100 + rank}", "view", "i1") for rank in range(5 * HISTORY_LIMIT)]
+    asked = [Event(100, "u0", "view", "i1")]
+    quiet, busy = (read(learned(events)[0], asked) for events in (past, past + ties))
+    assert (busy.candidate_features == quiet.candidate_features).all()
