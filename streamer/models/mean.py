@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 from streamer.examples import BLANK, Neighbourhoods
 from streamer.models.rows import RowTable
 
-OWN_SHARE = 0.05
+OWN_SHARE = 0.07
 LEAST_LENGTH = 1e-12
 # The centre is the mean over about this many of the latest refreshes.
 CENTRE_MEMORY = 8192
