@@ -6,6 +6,7 @@ from streamer.kernels import inlined
 
 # Purposes.
 NEGATIVE, WALK, REHEARSAL_WALK, REHEARSAL_NEGATIVE, NEIGHBOURHOOD, FIRST_VECTOR, SAMPLE = range(7)
+SURROUNDINGS, DROPOUT, LESSON = range(7, 10)
 
 
 @inlined

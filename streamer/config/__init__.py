@@ -11,6 +11,7 @@ from streamer.config.sections import (
     RegistrySettings,
     Settings,
     SnapshotSettings,
+    check_model,
     seconds,
 )
 
@@ -26,6 +27,7 @@ __all__ = [
     "RegistrySettings",
     "Settings",
     "SnapshotSettings",
+    "check_model",
     "describe",
     "flatten",
     "gather",

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import msgspec
 
-from streamer.config import Settings, flatten, resolve
+from streamer.config import Settings, check_model, flatten, resolve
 from streamer.engine.ledger import Ledger
 from streamer.errors import SettingsError, StateError
 from streamer.store.store import Store
@@ -57,7 +57,9 @@ def report(status: dict[str, Any], ledger: Ledger, settings: object) -> dict[str
 def settings_for(config: Mapping[str, Any], header: Header | None) -> Settings:
     """`config` over what the state remembers. What contradicts its contents is refused."""
     if header is None:
-        return resolve(config)
+        settings = resolve(config)
+        check_model(settings.model)
+        return settings
     given, remembered = flatten(config), flatten(header.settings)
     # What is fixed is the unit itself, whether it was set or was settled by the data.
     del remembered["time.unit"]
