@@ -1,10 +1,10 @@
 """What the graph hands to the model: fixed-shape arrays that name nodes by slot."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from streamer.config import MAX_HOPS
+from streamer.config import MAX_HOPS, Settings
 from streamer.kernels import Array
 
 # The slot of a node never seen, and of padding. Its rows are zero and stay zero.
@@ -54,6 +54,26 @@ ALL_MATCHES, RECENT_MATCHES, CLOSE_MATCHES, NEAR_MATCHES = range(MATCH_FEATURES)
 CANDIDATE_FEATURES = MATCHES + MATCHED_PATHS * MATCH_FEATURES
 
 
+class Reach(NamedTuple):
+    """What an encoder reads around a node. A row of `Surroundings` has these parts in turn."""
+
+    near: int = 0  # neighbours
+    far: int = 0  # neighbours of each of those
+    walks: int = 0  # meta-path instances, of MAX_HOPS columns each
+
+    @property
+    def width(self) -> int:
+        return self.near * (1 + self.far) + self.walks * MAX_HOPS
+
+
+def reach_of(settings: Settings) -> Reach:
+    model = settings.model
+    if model.encoder == "mean":
+        return Reach()
+    has_paths = model.encoder == "evolution" and "metapaths" not in model.without
+    return Reach(model.fan_out, model.fan_out // 2 * (model.layers - 1), model.fan_out * has_paths)
+
+
 class Reading(NamedTuple):
     """What a preset needs the graph to read for an event."""
 
@@ -62,6 +82,7 @@ class Reading(NamedTuple):
     walkers: int  # for each event
     # The latest neighbours over all relations, no instance twice, and negatives by degree^¾.
     as_in_papers: bool
+    reach: Reach = Reach()
 
 
 READINGS = {
@@ -94,9 +115,13 @@ class Examples(NamedTuple, Generic[Block]):
     instance_path: Block  # [B, Reading.instances]
     candidates: Block  # [B, C] slots
     candidate_features: Block  # [B, C, CANDIDATE_FEATURES]
+    around: Block  # [B, Reach.width] this and the next two are the source's `Surroundings`
+    around_age: Block
+    around_kind: Block
+    encoded: Block  # [B, 0], or [B, dim] once the model has put h_x here
 
 
-SLOT_FIELDS = ("source", "history", "instances", "candidates")
+SLOT_FIELDS = ("source", "history", "instances", "candidates", "around")
 
 
 class Neighbourhoods(NamedTuple, Generic[Block]):
@@ -105,6 +130,27 @@ class Neighbourhoods(NamedTuple, Generic[Block]):
     centre: Block  # [N] slot
     neighbours: Block  # [N, NEIGHBOURHOOD_SIZE] slots
     degree: Block  # [N, NEIGHBOURHOOD_SIZE] events of each neighbour
+
+
+class Surroundings(NamedTuple, Generic[Block]):
+    """N nodes, each with what an encoder with weights reads of it."""
+
+    centre: Block  # [N] slot
+    slots: Block  # [N, Reach.width]
+    age: Block  # [N, Reach.width]
+    kind: Block  # [N, Reach.width] a neighbour's channel, or an instance's path
+
+
+# What the encoder in use reads of the stored graph.
+Sample: TypeAlias = Neighbourhoods[Array] | Surroundings[Array]
+
+
+class Lesson(NamedTuple):
+    """N labelled nodes."""
+
+    sample: Sample
+    types: Array  # [N]
+    labels: Array  # [N] counted within each type
 
 
 class Walks(NamedTuple, Generic[Block]):
@@ -139,7 +185,15 @@ def blank_examples(
         instance_path=whole(reading.instances),
         candidates=whole(candidates),
         candidate_features=real(candidates, CANDIDATE_FEATURES),
+        around=whole(reading.reach.width),
+        around_age=real(reading.reach.width),
+        around_kind=whole(reading.reach.width),
+        encoded=real(0),
     )
+
+
+def surroundings_of(examples: Examples[Array]) -> Surroundings[Array]:
+    return Surroundings(examples.source, examples.around, examples.around_age, examples.around_kind)
 
 
 def rows_of(examples: Examples[Array], start: int, stop: int) -> Examples[Array]:

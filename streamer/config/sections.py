@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Meta, field
 
 from streamer.edge_rules import MAX_RULES, EdgeRule, Paths, Weight
+from streamer.errors import SettingsError
 
 MAX_HOPS = 4
 MAX_METAPATHS = 64
@@ -27,17 +28,61 @@ class ModelSettings(Section, frozen=True):
         Literal["hawkes", "thine", "htne"], Meta(description="The intensity model.", extra=FIXED)
     ] = "hawkes"
     encoder: Annotated[
-        Literal["mean"],
+        Literal["mean", "evolution", "ie-hgcn", "hetsann"],
         Meta(description="What makes the vector that `hawkes` exports.", extra=FIXED),
     ] = "mean"
     dim: Annotated[int, Meta(ge=2, le=1024, description="Length of a vector.", extra=FIXED)] = 64
     negatives: Annotated[
-        int, Meta(ge=1, le=64, description="Negative targets per event; the papers have 5.", extra=FIXED)
+        int,
+        Meta(
+            ge=1, le=64, description="Negative targets per event; the papers have 5.", extra=FIXED
+        ),
     ] = 7
     row_rate: Annotated[float, Meta(gt=0, le=10, description="Learning rate of vectors.")] = 0.1
     weight_rate: Annotated[
         float, Meta(gt=0, le=1, description="Learning rate of the shared weights.")
     ] = 0.005
+    layers: Annotated[
+        int, Meta(ge=1, le=2, description="Layers of an encoder with weights.", extra=FIXED)
+    ] = 2
+    heads: Annotated[
+        int, Meta(ge=1, le=64, description="Its attention heads; they divide `dim`.", extra=FIXED)
+    ] = 4
+    fan_out: Annotated[
+        int,
+        Meta(
+            ge=2,
+            le=32,
+            description="Neighbours that it reads of a node; half as many of each of those.",
+            extra=FIXED,
+        ),
+    ] = 8
+    dropout: Annotated[
+        float, Meta(ge=0, le=0.9, description="Share of its inputs and of features left out.")
+    ] = 0.3
+    without: Annotated[
+        tuple[Literal["time", "metapaths", "evolution"], ...],
+        Meta(description="Parts of `evolution` to switch off.", extra=FIXED),
+    ] = ()
+
+
+def check_model(model: ModelSettings) -> None:
+    """For what no key can tell alone, so only once all layers of settings are in."""
+    if model.encoder != "mean" and model.preset != "hawkes":
+        raise SettingsError(
+            f"model.encoder = {model.encoder!r} needs model.preset = 'hawkes': {model.preset} "
+            "has no query for an encoder to learn from, and exports its own vectors"
+        )
+    if model.encoder != "mean" and model.dim % model.heads:
+        raise SettingsError(
+            f"model.heads = {model.heads} does not divide model.dim = {model.dim}, and each head "
+            "takes an equal part of the vector; change one of them"
+        )
+    if model.without and model.encoder != "evolution":
+        raise SettingsError(
+            f"model.without names parts of the evolution encoder, but this is {model.encoder!r}; "
+            "leave it out"
+        )
 
 
 class GraphSettings(Section, frozen=True):

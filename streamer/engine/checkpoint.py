@@ -15,7 +15,9 @@ from streamer.engine.repeats import Repeats
 from streamer.examples import SLOT_FIELDS
 from streamer.graph import saving
 from streamer.graph.graph import Graph
+from streamer.models.rows import RowTable
 from streamer.packed import PackedRows, pack_arrays, unpack_arrays
+from streamer.record_rows import RecordRows
 from streamer.sources.times import TimeBase
 from streamer.store.store import Store
 
@@ -25,6 +27,12 @@ REPEATS_TABLE = "repeats"
 class Changes(NamedTuple):
     tables: Mapping[str, Iterable[PackedRows]]
     blobs: Mapping[str, bytes]
+
+
+def _node_tables(learner: Learner) -> dict[str, RowTable | RecordRows]:
+    encoding = learner.model.encoding
+    of_features = encoding.tables() if encoding else {}
+    return {**learner.model.tables, **of_features, **learner.records.tables()}
 
 
 def changes(
@@ -37,7 +45,8 @@ def changes(
     graph, model = learner.graph, learner.model
     learner.settle()
     tables = saving.changed_rows(graph)
-    tables |= {name: table.changed_rows(graph.numbers) for name, table in model.tables.items()}
+    for name, table in _node_tables(learner).items():
+        tables[name] = table.changed_rows(graph.numbers)
     tables[REPEATS_TABLE] = repeats.changed_rows()
     header = Header(
         settings=msgspec.to_builtins(learner.settings),
@@ -53,6 +62,7 @@ def changes(
         "graph": pack_arrays(saving.small_arrays(graph)),
         "model": pack_arrays(model.small_arrays()),
         "batch": pack_arrays(learner.batch.arrays(graph.numbers)),
+        "records": learner.records.to_blob(graph.numbers),
     }
     return Changes(tables, blobs)
 
@@ -60,7 +70,7 @@ def changes(
 def mark_stored(learner: Learner, repeats: Repeats) -> None:
     repeats.mark_stored()
     saving.mark_stored(learner.graph)
-    for table in learner.model.tables.values():
+    for table in _node_tables(learner).values():
         table.mark_stored()
 
 
@@ -70,9 +80,12 @@ def restore(store: Store, header: Header, settings: Settings) -> Learner:
     saving.restore(graph, small["graph"], store.rows)
     learner = Learner(settings, graph)
     learner.credit = RehearsalCredit(**header.rehearsal)
+    learner.records.waiting = graph.slots_of(learner.records.restore(store.blob("records") or b""))
+    learner.share_records()
+    learner.settle()
     learner.model.restore(small["model"])
     learner.model.reserve(graph.ids.used)
-    for name, table in learner.model.tables.items():
+    for name, table in _node_tables(learner).items():
         table.restore((graph.slots_of(run.keys), run) for run in store.rows(name))
     batch = small["batch"] | {name: graph.slots_of(small["batch"][name]) for name in SLOT_FIELDS}
     events_before = int(graph.stream["events"]) - len(batch["source"])

@@ -10,12 +10,13 @@ import pyarrow as pa
 from streamer.config import Settings
 from streamer.engine.batching import OpenBatch
 from streamer.engine.foresight import Foresight
+from streamer.engine.node_records import MOST_WAITING, NodeRecords
 from streamer.engine.ranking import LiveRanking
-from streamer.engine.rehearsal import RehearsalCredit
+from streamer.engine.rehearsal import ENCODED_WALKS, LESSON_SIZE, RehearsalCredit
 from streamer.engine.timings import Timings
 from streamer.engine.trainer import Trainer
-from streamer.events import EventBatch
-from streamer.examples import Examples
+from streamer.events import EventBatch, NodeBatch
+from streamer.examples import Examples, Lesson
 from streamer.graph.graph import Graph
 from streamer.graph.schema import UNKNOWN, Relation
 from streamer.kernels import Array
@@ -54,6 +55,7 @@ class Learner:
         self.ranking = LiveRanking()
         self.foresight = Foresight()
         self.credit = RehearsalCredit()
+        self.records = NodeRecords()
         self.batch = self.new_batch(0)
         self.slots_with_rows = graph.ids.used
         self.may_rehearse = settings.rehearsal.enabled and self.model.preset.revisits_graph
@@ -89,6 +91,32 @@ class Learner:
             scores[added] = np.concatenate([future.result() for future in scored])
         return refused, scores
 
+    def learn_nodes(self, nodes: NodeBatch) -> list[tuple[int, str]]:
+        """Returns the rows that were refused, each with its reason. They create no node."""
+        if not self.model.encoding:
+            reason = (
+                f"the {self.settings.model.preset} preset takes no features or labels; "
+                "use model.preset = 'hawkes'"
+            )
+            return [(row, reason) for row in range(len(nodes))]
+        refused: dict[int, str] = {}
+        start = 0
+        while start < len(nodes):
+            rows, reasons = self.records.admit(nodes, start)
+            refused |= reasons
+            start += len(rows) + len(reasons)
+            if len(rows):
+                self._add_records(nodes, rows)
+            if len(self.records.waiting) == MOST_WAITING:
+                self._refresh_waiting()
+        return list(refused.items())
+
+    def share_records(self) -> None:
+        if encoding := self.model.encoding:
+            self.trainer.submit(
+                encoding.follow_records, *self.records.sizes(self.graph.schema.types)
+            )
+
     def score(self, events: EventBatch) -> Array:
         self.settle()
         scores = np.empty(len(events), np.float32)
@@ -102,6 +130,7 @@ class Learner:
 
     def close_batch(self) -> None:
         """Hand the open batch to the model, with the rehearsal that is due under load."""
+        self._refresh_waiting()
         examples, count = self.batch.examples, self.batch.size
         if not count:
             return
@@ -112,7 +141,10 @@ class Learner:
         if self.is_frozen:
             return
         self._admit_new_nodes()
-        self._submit("model", self._train, examples)
+        self._submit("model", self._train, examples, self._lesson(count, events))
+        if self.model.encoding and self.graph.reading.reach.walks:
+            clock, _ = self.graph.clock_and_step() or (0, 0)
+            self._submit("encoder", self.model.encoding.note_time, clock)
         if self.model.preset.revisits_graph:
             self._publish(np.stack([examples.source, examples.candidates[:, 0]]), events)
         if self.may_rehearse:
@@ -126,7 +158,7 @@ class Learner:
 
     def rehearse_once(self) -> None:
         if self.model.preset.revisits_graph:
-            self._rehearse(self.credit.due_when_idle(self.nodes))
+            self._rehearse(self.credit.due_when_idle(self.nodes), is_idle=True)
 
     def settle(self) -> None:
         """Wait until the model has taken every step due, and has a row for every node."""
@@ -185,9 +217,41 @@ class Learner:
     def _submit(self, stage: str, step: Callable[..., object], *arguments: object) -> None:
         self.trainer.submit(self.timings.of(stage)(step), *arguments)
 
-    def _train(self, examples: Examples[Array]) -> None:
-        if outcome := self.model.learn(examples):
+    def _train(self, examples: Examples[Array], lesson: Lesson | None) -> None:
+        if outcome := self.model.learn(examples, lesson):
             self.ranking.add(*outcome)
+
+    def _add_records(self, nodes: NodeBatch, rows: Array) -> None:
+        assert self.model.encoding
+        types, features = nodes.type.take(rows), nodes.features.take(rows)
+        slots = self.graph.add_nodes(types, nodes.id.take(rows))
+        self.records.add(slots, types, nodes.label.take(rows))
+        self._admit_new_nodes()
+        self.share_records()
+        type_ids = self.graph.ids.types[slots]
+        has_features = features.is_valid().to_numpy(zero_copy_only=False)
+        for node_type in np.unique(type_ids[has_features]).tolist():
+            own = np.flatnonzero(has_features & (type_ids == node_type))
+            values = features.take(own).flatten().to_numpy().reshape(len(own), -1)
+            is_alone = self.graph.arrays.nodes["events"][slots[own]] == 0
+            add = self.model.encoding.add_features
+            self._submit("encoder", add, node_type, slots[own], values, is_alone)
+
+    def _refresh_waiting(self) -> None:
+        """Publish the nodes with new records. Those records earn rehearsal, as events do."""
+        slots, labels = self.records.take_waiting()
+        if len(slots) and not self.is_frozen:
+            self._publish(slots, int(self.graph.stream["events"]))
+            if self.may_rehearse:
+                self.credit.earn_for_records(len(slots), labels, self.nodes)
+
+    def _lesson(self, most: int, occasion: int) -> Lesson | None:
+        if not self.records.labelled.count:
+            return None
+        size, seed = min(most, LESSON_SIZE), self.settings.seed
+        with self.timings.of("sampling"):
+            slots, labels = self.records.draw_labelled(size, seed, occasion)
+            return Lesson(self.graph.sample(slots, occasion), self.graph.ids.types[slots], labels)
 
     def _share_schema(self) -> None:
         schema = self.graph.schema
@@ -200,15 +264,21 @@ class Learner:
 
     def _publish(self, slots: Array, occasion: int) -> None:
         with self.timings.of("sampling"):
-            sample = self.graph.neighbourhoods(slots, occasion)
+            sample = self.graph.sample(slots, occasion)
         self._submit("encoder", self.model.publish, sample)
 
-    def _rehearse(self, groups: int) -> None:
+    def _rehearse(self, groups: int, is_idle: bool = False) -> None:
         if groups:
             self._admit_new_nodes()
+            # Negative, so that no occasion of a batch is repeated.
+            occasion, starts = -1 - self.credit.walks, None
             with self.timings.of("sampling"):
                 walks = self.graph.walks(self.credit.walks, groups)
-            self._submit("rehearsal", self.model.rehearse, walks)
-            # Negative, so that no occasion of a batch is repeated.
-            self._publish(walks.start, -1 - self.credit.walks)
+                if self.graph.reading.reach.near:
+                    starts = self.graph.surroundings(walks.start[:ENCODED_WALKS], occasion)
+            lesson = self._lesson(LESSON_SIZE, occasion)
+            self._submit("rehearsal", self.model.rehearse, walks, starts, lesson)
+            # `mean` reaches further with each refresh. The others need only the last one.
+            if not starts or not is_idle or self.credit.is_in_last_round(self.nodes):
+                self._publish(walks.start, occasion)
             self.credit.spend(groups)

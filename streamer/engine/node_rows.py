@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamer.engine.learner import Learner
@@ -34,14 +35,23 @@ class NodeRows:
     def embeddings(
         self, types: Collection[str] | None = None, min_events: int = 0
     ) -> Iterator[pa.RecordBatch]:
-        """`type`, `id`, `vector`, `events`, `last_seen` and `number`."""
+        """`type`, `id`, `vector`, `events`, `last_seen` and `number`.
+
+        Once a record has had a label, there are also `predicted_label` and `confidence`.
+        """
         for slots in self._walk(types, min_events):
             nodes = self._learner.graph.arrays.nodes
+            vectors = self._learner.trainer.run(self._learner.model.vectors, _or_blank(slots))
+            events, last_seen = (
+                nodes["events"][slots],
+                self._times.column(nodes["last_seen"][slots]),
+            )
             yield self._named(
                 slots,
-                vector=_vector_column(self._learner.model.vectors(_or_blank(slots))[: len(slots)]),
-                events=nodes["events"][slots],
-                last_seen=self._times.column(nodes["last_seen"][slots]),
+                vector=_vector_column(vectors[: len(slots)]),
+                events=events,
+                last_seen=last_seen if events.all() else pc.if_else(events > 0, last_seen, None),
+                **self._predictions(slots, vectors),
                 number=nodes["number"][slots],
             )
 
@@ -69,7 +79,7 @@ class NodeRows:
 
     def count_seen_since(self, time: int) -> int:
         last_seen = self._learner.graph.arrays.nodes["last_seen"]
-        return sum(int((last_seen[slots] >= time).sum()) for slots in self._walk(None, 0))
+        return sum(int((last_seen[slots] >= time).sum()) for slots in self._walk(None, 1))
 
     def next_time(self) -> int:
         """Just after the stream's clock, so that it never ties with a learned event."""
@@ -80,6 +90,25 @@ class NodeRows:
         """Of the latest events, in no order."""
         stream = self._learner.graph.stream
         return np.array(stream["recent_times"][: stream["events"]])
+
+    def _predictions(self, slots: Array, vectors: Array) -> dict[str, pa.Array]:
+        """Null for the nodes of a type with no labels."""
+        learner, encoding = self._learner, self._learner.model.encoding
+        if not (encoding and encoding.classifiers):
+            return {}
+        labels, confidence = np.full(len(slots), None), np.full(len(slots), np.nan, np.float32)
+        for name, facts in learner.records.types.items():
+            node_type = learner.graph.schema.types[name]
+            rows = np.flatnonzero(learner.graph.ids.types[slots] == node_type)
+            if facts.labels and len(rows):
+                best, confidence[rows] = learner.trainer.run(
+                    encoding.classify, node_type, vectors[rows]
+                )
+                labels[rows] = np.array(list(facts.labels), object)[best]
+        return {
+            "predicted_label": pa.array(labels, pa.string()),
+            "confidence": pa.array(confidence, from_pandas=True),
+        }
 
     def _walk(self, types: Collection[str] | None, min_events: int) -> Iterator[Array]:
         self._learner.settle()

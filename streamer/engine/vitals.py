@@ -1,9 +1,11 @@
 """Readings of a learner that any thread may take at any moment. They may lag by a step."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
+from streamer.engine.explanations import Explanations, explanations
 from streamer.engine.learner import Learner
 from streamer.engine.ledger import Ledger
 from streamer.engine.ranking import RankSums
@@ -53,6 +55,9 @@ class Vitals:
         names = [" ".join(relation) for relation in list(graph.schema.relations)]
         curves = self._learner.model.decay_curves(ages * float(graph.stream["rates"][0]))
         return {part: dict(zip(names, each, strict=False)) for part, each in curves.items()}
+
+    def explanations(self, show_time: Callable[[int], Any] = int) -> Explanations:
+        return explanations(self._learner.graph, self._learner.model, show_time)
 
     def metapath_weights(self, most_relations: int) -> Iterator[tuple[tuple[str, str], float]]:
         """ω by relation and path, over the paths that start at the relation's source type."""

@@ -18,17 +18,21 @@ from streamer.examples import (
     WALKS_PER_GROUP,
     Examples,
     Neighbourhoods,
+    Sample,
+    Surroundings,
     Walks,
     blank_examples,
+    reach_of,
 )
 from streamer.graph import counters, layout, sampling, stage
 from streamer.graph.arena import HEADROOM_WORDS, LINE_WORDS, SIZE_CLASSES, WORD_BYTES
 from streamer.graph.degrees import DegreeSampler
-from streamer.graph.ids import IdTable, texts_of
+from streamer.graph.ids import IdTable, Texts, texts_of
 from streamer.graph.layout import Events, GraphArrays, arena_over, index_position, slot_of
 from streamer.graph.metapaths import Path, channel_ends
 from streamer.graph.removal import NO_REMOVALS, Removals, remove_edges
 from streamer.graph.schema import UNKNOWN, Relation, Schema, relations_in
+from streamer.graph.surroundings import sample_surroundings
 from streamer.kernels import Array, Record, aligned_zeros, grown_length, kernel, with_room
 
 _NO_PROBES = blank_examples(0, 0)
@@ -52,14 +56,17 @@ class Graph:
     def __init__(self, settings: Settings, stored_schema: Mapping[str, Any] | None = None) -> None:
         self.schema = Schema(settings.graph.metapaths, stored_schema)
         self.ids = IdTable()
-        self.reading = READINGS[settings.model.preset]
+        reach = reach_of(settings)
+        self.reading = READINGS[settings.model.preset]._replace(reach=reach)
         self._by_degree = DegreeSampler() if self.reading.as_in_papers else None
         pool_limit = 1 << (self.reading.instances - 1).bit_length()  # a ring's is a power of two
         free = np.zeros(SIZE_CLASSES, np.int64)
         free[0] = LINE_WORDS  # word 0 ends a free list, so no block starts there
         self.arrays = GraphArrays(
             stream=np.zeros(1, layout.STREAM),
-            reading=np.array([(pool_limit, self.reading.as_in_papers)], layout.READING),
+            reading=np.array(
+                [(pool_limit, reach.near, reach.far, self.reading.as_in_papers)], layout.READING
+            ),
             nodes=aligned_zeros((1,), layout.NODE),
             changed=np.zeros(1, np.bool_),
             slot_index=np.zeros(2, layout.SLOT_BY_NUMBER),
@@ -121,13 +128,9 @@ class Graph:
         """
         signature = self.arrays.relations[relation]
         src_type, dst_type = signature["src_type"].copy(), signature["dst_type"].copy()
-        first_new = self.ids.used
-        source, target = self.ids.intern(
+        source, target = self._intern(
             texts_of(src_type, events.src), texts_of(dst_type, events.dst)
         )
-        if new := self.ids.used - first_new:
-            self.place(first_new, self.stream["nodes"] + 1 + np.arange(new))
-            self.stream["nodes"] += new
         probes = _NO_PROBES
         if rivals is not None:
             each = len(rivals) // len(events)
@@ -150,6 +153,15 @@ class Graph:
                 self.arrays, columns, gone, done, self._scratch, examples, probes, features_one_in
             )
         return probes
+
+    def add_nodes(self, types: pa.Array, ids: pa.Array) -> Array:
+        """The slots of nodes that records name. New ones have had no event."""
+        names = types.dictionary_encode()
+        known = np.array([self.schema.type_id(name) for name in names.dictionary.to_pylist()])
+        type_ids = known[names.indices.to_numpy()].astype(np.int32)
+        slots: Array = self._intern(texts_of(type_ids, ids))[0]
+        self.arrays.nodes["type"][slots], self.arrays.changed[slots] = type_ids, True
+        return slots
 
     def remove(self, edges: EventBatch) -> None:
         self.reserve(HEADROOM_WORDS)
@@ -186,13 +198,24 @@ class Graph:
 
     def neighbourhoods(self, slots: Array, occasion: int) -> Neighbourhoods[Array]:
         """Of each distinct slot. The sample differs with `occasion`."""
-        self._seen = with_room(self._seen, self.ids.used)
-        centre = slots.flatten()
-        centre = centre[: sampling.keep_distinct(centre, self._seen)]
+        centre = self._distinct(slots)
         shape = len(centre), NEIGHBOURHOOD_SIZE
         sample = Neighbourhoods(centre, np.zeros(shape, np.int32), np.zeros(shape, np.float32))
         sampling.sample_neighbourhoods(self.arrays, occasion, sample)
         return sample
+
+    def surroundings(self, slots: Array, occasion: int) -> Surroundings[Array]:
+        """Of each slot, as often as it is named. The sample differs with `occasion`."""
+        shape = len(slots), self.reading.reach.width
+        around = Surroundings(slots, *(np.zeros(shape, kind) for kind in ("i4", "f4", "i4")))
+        sample_surroundings(self.arrays, occasion, around)
+        return around
+
+    def sample(self, slots: Array, occasion: int) -> Sample:
+        """What the encoder in use reads of each distinct slot."""
+        if self.reading.reach.near:
+            return self.surroundings(self._distinct(slots), occasion)
+        return self.neighbourhoods(slots, occasion)
 
     def walks(self, first_walk: int, groups: int) -> Walks[Array]:
         walks = Walks(
@@ -225,6 +248,19 @@ class Graph:
             grown = aligned_zeros((length + -length % LINE_WORDS,), np.int64)
             grown[:used] = arena.words[:used]
             self.arrays = self.arrays._replace(arena=arena_over(grown, arena.free))
+
+    def _intern(self, *columns: Texts) -> Array:
+        first_new = self.ids.used
+        slots = self.ids.intern(*columns)
+        if new := self.ids.used - first_new:
+            self.place(first_new, self.stream["nodes"] + 1 + np.arange(new))
+            self.stream["nodes"] += new
+        return slots
+
+    def _distinct(self, slots: Array) -> Array:
+        self._seen = with_room(self._seen, self.ids.used)
+        distinct = slots.flatten()
+        return distinct[: sampling.keep_distinct(distinct, self._seen)]
 
     def _removals(self, edges: EventBatch) -> Removals:
         known = self.look_up(edges)

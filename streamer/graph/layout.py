@@ -100,7 +100,7 @@ STREAM = np.dtype(
         ("pair_limit", "i8"),
         ("events", "i8"),
         ("nodes", "i8"),  # the last number given
-        ("met", "i8"),  # the last number whose node has had an event
+        ("met", "i8"),  # the highest number of a node that has had an event
         ("removals", "i8"),
         ("gaps", "i8"),  # the moments below are of the log of a node's gap between events
         ("gap_mean", "f8"),
@@ -114,7 +114,9 @@ STREAM = np.dtype(
 )
 
 # What the kernels need of the preset's `Reading`. It follows from the settings, and is not stored.
-READING = np.dtype([("pool_limit", "i8"), ("as_in_papers", "?")], align=True)
+READING = np.dtype(
+    [("pool_limit", "i8"), ("near", "i8"), ("far", "i8"), ("as_in_papers", "?")], align=True
+)
 
 SLOT_BY_NUMBER = np.dtype([("number", "i8"), ("slot", "i8")], align=True)
 

@@ -37,12 +37,18 @@ class Schema:
         self.relations: dict[Relation, int] = {}
         self.paths: list[Path] = []
         if stored:
+            for name in stored["types"]:
+                self.type_id(name)
             for relation in stored["relations"]:
                 self._name(Relation(*relation))
             self.paths = [tuple(path) for path in stored["paths"]]
 
     def to_json(self) -> dict[str, Any]:
-        return {"relations": list(self.relations), "paths": self.paths}
+        return {"types": list(self.types), "relations": list(self.relations), "paths": self.paths}
+
+    def type_id(self, name: str) -> int:
+        """A new type gets the next one."""
+        return self.types.setdefault(name, len(self.types))
 
     def plan(self, events: EventBatch) -> tuple[Array, list[Relation]]:
         """Each event's relation id, and the new relations that must be added, in order, for them.
@@ -80,4 +86,4 @@ class Schema:
     def _name(self, relation: Relation) -> None:
         self.relations[relation] = len(self.relations)
         for name in relation.src_type, relation.dst_type:
-            self.types.setdefault(name, len(self.types))
+            self.type_id(name)

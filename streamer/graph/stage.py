@@ -16,6 +16,7 @@ from streamer.graph.matching import Prefixes, new_prefixes, read_matches
 from streamer.graph.negatives import draw_negatives
 from streamer.graph.pairs import count_pair
 from streamer.graph.removal import Removals, remove_edges
+from streamer.graph.surroundings import Row, read_surroundings
 from streamer.kernels import Array, inlined, kernel, prefetch
 
 EVENTS_AHEAD = 4
@@ -64,6 +65,11 @@ def read_example(
         read_features(graph, time, examples, row)
         if not graph.reading[0].as_in_papers:
             read_matches(graph, time, scratch.prefixes, examples, row)
+    # A query with no candidate has no features, but needs the encoder.
+    if graph.reading[0].near and (has_features or not examples.candidates.shape[1]):
+        around = examples.around[row], examples.around_age[row], examples.around_kind[row]
+        seen = Row(around[0], around[1], around[2], time, True)
+        read_surroundings(graph, events.source[event], seen, graph.stream[0].events)
     return found
 
 

@@ -127,7 +127,7 @@ class Hawkes(Preset):
 
     def row_gradients(self, weights: Named, examples: Examples[Tensor], share: Tensor) -> RowSteps:
         """The nodes of meta-path instances are left alone: they are many, and gain little."""
-        own = self.sources.gather(examples.source).requires_grad_()
+        own = self._own(examples).requires_grad_()
         query = query_of(weights, examples, own, self.targets)
         term = self.targets.dots(examples.candidates, query.whole)
         loss = vector_losses(term, examples.repeats) @ share
@@ -145,9 +145,12 @@ class Hawkes(Preset):
         history, instances = (1 + ages) ** -decay_exponents(weights).T[:, :, None]
         return {"history": history, "meta-path instances": instances}
 
-    def walk_gradients(self, walks: Walks[Tensor]) -> RowSteps:
-        """Of a softmax of ⟨u_start, v_hop⟩ against each group's negatives; hop k weighs 1 / k."""
-        start = self.sources.gather(walks.start).requires_grad_()
+    def walk_gradients(self, walks: Walks[Tensor], encoded: Tensor | None = None) -> RowSteps:
+        """Of a softmax of ⟨u_start, v_hop⟩ against each group's negatives; hop k weighs 1 / k.
+
+        `encoded` takes the place of u.
+        """
+        start = (self.sources.gather(walks.start) if encoded is None else encoded).requires_grad_()
         negatives = self.targets.gather(walks.negatives).requires_grad_()
         near = self.targets.dots(walks.hops, start)
         far = start.view(len(negatives), -1, start.shape[1]) @ negatives.transpose(1, 2)
@@ -162,11 +165,19 @@ class Hawkes(Preset):
         ]
 
     def publish(self, sample: Neighbourhoods[Tensor]) -> None:
-        own = self.sources.gather(sample.centre).add_(self.targets.gather(sample.centre))
-        self.encoder.refresh(sample, own, self.published)
+        self.encoder.refresh(sample, self.own_rows(sample.centre), self.published)
+
+    def own_rows(self, slots: Tensor) -> Tensor:
+        """u + v, from which every encoder starts."""
+        return self.sources.gather(slots).add_(self.targets.gather(slots))
 
     def buffers(self) -> dict[str, Tensor]:
         return {"centre": self.encoder.centre}
 
     def _query(self, weights: Named, examples: Examples[Tensor]) -> Query:
-        return query_of(weights, examples, self.sources.gather(examples.source), self.targets)
+        return query_of(weights, examples, self._own(examples), self.targets)
+
+    def _own(self, examples: Examples[Tensor]) -> Tensor:
+        if examples.encoded.shape[1]:
+            return examples.encoded.detach()
+        return self.sources.gather(examples.source)

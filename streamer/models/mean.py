@@ -25,8 +25,11 @@ class MeanEncoder:
     def refresh(self, sample: Neighbourhoods[Tensor], own: Tensor, published: RowTable) -> None:
         """`own` [N, dim] is the learned vector of each of the sample's nodes."""
         self.centre.lerp_(own.mean(0), len(own) / (len(own) + CENTRE_MEMORY))
+        published.assign(sample.centre, self.mixed(sample, own, published))
+
+    def mixed(self, sample: Neighbourhoods[Tensor], own: Tensor, published: RowTable) -> Tensor:
         mass = sample.degree.clamp(min=1).sqrt_().rsqrt_() * (sample.neighbours != BLANK)
         around = published.weighted_sums(sample.neighbours, (1 - OWN_SHARE) * normalize(mass, p=1))
         centred = own - self.centre
-        share = OWN_SHARE / centred.norm(dim=1, keepdim=True).clamp_(min=LEAST_LENGTH)
-        published.assign(sample.centre, around.addcmul_(centred, share))
+        share = OWN_SHARE / centred.norm(dim=1, keepdim=True).clamp(min=LEAST_LENGTH)
+        return around.addcmul_(centred, share)

@@ -10,9 +10,11 @@ from torch import Tensor
 
 from streamer.config import Settings
 from streamer.errors import DivergedError, SettingsError
-from streamer.examples import Examples, Neighbourhoods, Walks, with_features
+from streamer.examples import Examples, Lesson, Sample, Surroundings, Walks, with_features
 from streamer.kernels import Array
 from streamer.models.cpu_rows import unit_vectors
+from streamer.models.encoding import Encoding
+from streamer.models.encoding_step import EncodingStep
 from streamer.models.hawkes import Hawkes
 from streamer.models.htne import Htne
 from streamer.models.preset import Named, Preset, RowSteps
@@ -37,8 +39,9 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cpu")
 
 
-def _factors(steps: RowSteps) -> list[Tensor]:
-    return [factor for _, step in steps for factor in (step.coefficients, step.directions)]
+def _factors(steps: RowSteps, further: EncodingStep | None) -> list[Tensor]:
+    factors = [factor for _, step in steps for factor in (step.coefficients, step.directions)]
+    return [*factors, *further.gradients.values()] if further else factors
 
 
 class Model:
@@ -46,6 +49,9 @@ class Model:
         self.settings, self.device = settings, device
         self.preset = PRESETS[settings.model.preset](settings, device)
         self.tables, self.weights = self.preset.tables, self.preset.weights
+        self.encoding = (
+            Encoding(settings, self.preset, device) if isinstance(self.preset, Hawkes) else None
+        )
         self.loss = 0.0  # of recent steps, per event
         self.steps = 0
         self.skipped_steps = 0
@@ -57,6 +63,8 @@ class Model:
 
     def follow_schema(self, relations: int, paths: int) -> None:
         self.preset.relations, self.preset.paths = relations, paths
+        if self.encoding and self.encoding.encoder:
+            self.encoding.encoder.weights.reserve(1 + 2 * relations)  # itself, and each direction
 
     def admit(self, first_slot: int, numbers: Array) -> None:
         """Give new nodes their first rows."""
@@ -85,7 +93,9 @@ class Model:
     def target_vectors(self, slots: Array) -> Array:
         return self.preset.target_vectors(torch.from_numpy(slots).to(self.device)).cpu().numpy()
 
-    def learn(self, arrays: Examples[Array]) -> tuple[Examples[Array], Array] | None:
+    def learn(
+        self, arrays: Examples[Array], lesson: Lesson | None = None
+    ) -> tuple[Examples[Array], Array] | None:
         """One step on a batch: the vectors from every event, the weights from those with features.
 
         Returns the latter, with their log-intensities from before the step, if there was one.
@@ -94,14 +104,22 @@ class Model:
         examples, weights = self._tensors(arrays), self.weights.named(self.weights.values)
         # Summed, so that a row's gradient does not depend on the size of its batch.
         share = examples.weight / examples.weight.mean()
+        if further := self._encoding_step():
+            examples = examples._replace(encoded=further.sources(arrays))
         steps = self.preset.row_gradients(weights, examples, share)
-        checked = _factors(steps)
+        if further:
+            steps = further.backward(steps, lesson)
+        checked = _factors(steps, further)
         if sample := with_features(arrays):
-            loss, by_weight, log_intensity = self._weight_gradient(self._tensors(sample))
+            tensors = self._tensors(sample)
+            if further:
+                rows = torch.from_numpy(np.flatnonzero(~arrays.vectors_only)).to(self.device)
+                tensors = tensors._replace(encoded=examples.encoded.index_select(0, rows))
+            loss, by_weight, log_intensity = self._weight_gradient(tensors)
             checked += [loss, by_weight]
         if not self._is_sound("learn", checked):
             return None
-        self._descend(steps)
+        self._descend(steps, further)
         self.steps += 1
         if not sample:
             return None
@@ -109,17 +127,30 @@ class Model:
         self.loss += (loss.item() - self.loss) / min(self.steps, LOSS_MEMORY_STEPS)
         return sample, log_intensity.cpu().numpy()
 
-    def rehearse(self, arrays: Walks[Array]) -> None:
-        """One step on walks."""
-        steps = self.preset.walk_gradients(self._tensors(arrays))
-        if self._is_sound("rehearse", _factors(steps)):
-            self._descend(steps)
+    def rehearse(
+        self,
+        arrays: Walks[Array],
+        starts: Surroundings[Array] | None = None,
+        lesson: Lesson | None = None,
+    ) -> None:
+        """One step on walks. The first few, which begin at `starts`, also train the encoder."""
+        walks = self._tensors(arrays)
+        steps = self.preset.walk_gradients(walks)
+        if further := self._encoding_step():
+            steps += further.backward(further.walks(walks, starts) if starts else [], lesson)
+        if self._is_sound("rehearse", _factors(steps, further)):
+            self._descend(steps, further)
 
     @torch.no_grad()
-    def publish(self, arrays: Neighbourhoods[Array]) -> None:
-        self.preset.publish(self._tensors(arrays))
+    def publish(self, arrays: Sample) -> None:
+        if encoding := self._needed_encoding():
+            encoding.publish(arrays)
+        else:
+            self.preset.publish(self._tensors(arrays))
 
     def vectors(self, slots: Array) -> Array:
+        if encoding := self._needed_encoding():
+            return encoding.published(slots).cpu().numpy()
         return self.preset.published.gather(torch.from_numpy(slots).to(self.device)).cpu().numpy()
 
     def path_logits(self) -> Array:
@@ -140,6 +171,7 @@ class Model:
         buffers = {name: tensor.cpu().numpy() for name, tensor in self.preset.buffers().items()}
         return self.weights.arrays() | {
             **buffers,
+            **(self.encoding.small_arrays() if self.encoding else {}),
             "progress": np.array([self.steps, self.skipped_steps]),
             "loss": np.array(self.loss),
         }
@@ -148,15 +180,29 @@ class Model:
         self.weights.restore(small)
         for name, tensor in self.preset.buffers().items():
             tensor.copy_(torch.from_numpy(small[name]))
+        if self.encoding:
+            self.encoding.restore(small)
         self.steps, self.skipped_steps = small["progress"].tolist()
         self.loss = float(small["loss"])
 
     def _inputs(self, arrays: Examples[Array]) -> tuple[Named, Examples[Tensor]]:
         """A relation with no weights yet takes the row of zeros."""
         known = arrays._replace(relation=np.minimum(arrays.relation, self.weights.relations))
-        return self.weights.named(self.weights.values), self._tensors(known)
+        examples = self._tensors(known)
+        if encoding := self._needed_encoding():
+            examples = examples._replace(encoded=encoding.sources(arrays))
+        return self.weights.named(self.weights.values), examples
 
-    def _descend(self, steps: RowSteps) -> None:
+    def _needed_encoding(self) -> Encoding | None:
+        return self.encoding if self.encoding and self.encoding.is_needed else None
+
+    def _encoding_step(self) -> EncodingStep | None:
+        encoding = self._needed_encoding()
+        return EncodingStep(encoding) if encoding else None
+
+    def _descend(self, steps: RowSteps, further: EncodingStep | None) -> None:
+        if further:
+            further.descend()
         for table, gradient in steps:
             table.descend(gradient, self.settings.model.row_rate)
 

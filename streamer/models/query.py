@@ -5,6 +5,7 @@
 h runs over x's history, and n over the hops of its meta-path instances. The w are power laws of
 age, times one of rank and a weight for the kind of entry, or times ω[path] · θ[hop]. They are
 scaled to sum to at most 1. All weights are per relation; m serves a source with no past.
+An encoder with weights puts h_x in the place of u_x.
 """
 
 from typing import NamedTuple
@@ -64,7 +65,7 @@ def _decayed_weights(
 
 
 def query_of(weights: Named, examples: Examples[Tensor], own: Tensor, targets: RowTable) -> Query:
-    """`own` [B, dim] is u of each source, and `targets` holds v."""
+    """`own` [B, dim] is u or h of each source, and `targets` holds v."""
     relation, history, hops = examples.relation, examples.history, examples.instances.flatten(1)
     scalars = [
         1 + GAIN_PACE * weights["part_gain"],

@@ -1,0 +1,1 @@
+"""The encoders with weights: one interface, one neighbourhood batch, one attention."""
