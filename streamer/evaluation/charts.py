@@ -78,9 +78,21 @@ def quality_chart(title: str, timeline: Sequence[Figures], measure: str, group: 
             if value is not None
         ]
         series.append((name, points))
-    ticked = np.unique(np.linspace(0, len(timeline) - 1, MOST_TIME_TICKS).round().astype(int))
-    x_ticks = [(x.across(at), _short_time(timeline[at]["start"])) for at in ticked]
+    x_ticks = _time_ticks([period["start"] for period in timeline])
     return Chart(title, series, "timestamp", x_ticks, y.quarters())
+
+
+def path_chart(moments: Sequence[Figures], paths: Sequence[str]) -> Chart:
+    """The moments are evenly many batches apart."""
+    x, y = Axis(0, len(moments) - 1), Axis(0, 1)
+
+    def line(path: str) -> list[Point]:
+        weights = (moment["weights"][path] for moment in moments)
+        return [Point(x.across(at), y.down(weight), "") for at, weight in enumerate(weights)]
+
+    x_ticks = _time_ticks([moment["time"] for moment in moments])
+    series = [(path, line(path)) for path in paths]
+    return Chart("Meta-path weights over time", series, "timestamp", x_ticks, y.quarters())
 
 
 def decay_chart(title: str, age_seconds: Array, curves: Mapping[str, Array]) -> Chart:
@@ -107,6 +119,11 @@ def map_chart(title: str, groups: Sequence[MapGroup]) -> Chart:
         ]
 
     return Chart(title, [(group.name, dots(group)) for group in groups])
+
+
+def _time_ticks(times: Sequence[float | str]) -> list[tuple[float, str]]:
+    ticked = np.unique(np.linspace(0, len(times) - 1, MOST_TIME_TICKS).round().astype(int))
+    return [(Axis(0, len(times) - 1).across(at), _short_time(times[at])) for at in ticked]
 
 
 def _short_time(time: float | str) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamer.engine.explanations import Explanations
 from streamer.evaluation.arrays import Array
 from streamer.evaluation.nodes import unit_vectors_of
 from streamer.evaluation.replay import Replay
@@ -32,6 +33,7 @@ class Portrait:
     age_seconds: Array
     decay: dict[str, dict[str, Array]]  # by what it weighs, then relation: the weight at each age
     path_weights: dict[str, list[tuple[str, float]]]  # by relation, heaviest first
+    explanations: Explanations  # of the encoder
     maps: dict[str, list[MapGroup]]  # by the column that groups the nodes
 
 
@@ -58,6 +60,7 @@ def portrait_of(replay: Replay, embeddings: pa.Table, labelled: pa.Table | None)
         age_seconds=ages * engine.times.unix_seconds(1),
         decay=decay,
         path_weights={name: each[:MOST_PATHS] for name, each in paths.items() if each},
+        explanations=engine.vitals.explanations(engine.times.show),
         maps=maps,
     )
 

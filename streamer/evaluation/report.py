@@ -6,7 +6,7 @@ import jinja2
 
 from streamer.errors import ExportError
 from streamer.evaluation import charts, tables
-from streamer.evaluation.portrait import Portrait
+from streamer.evaluation.portrait import MOST_PATHS, Portrait
 
 QUALITY_PLOTS = (
     ("MRR, all events", "mrr", ""),
@@ -33,6 +33,9 @@ def _page(name: str, figures: tables.Figures, portrait: Portrait) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    explained = portrait.explanations
+    relations, paths = explained["relations"][:MOST_PATHS], explained["metapaths"][:MOST_PATHS]
+    moments = explained["over_time"]
     return templates.get_template("report.html").render(
         name=name,
         figures=figures,
@@ -49,5 +52,11 @@ def _page(name: str, figures: tables.Figures, portrait: Portrait) -> str:
             for part, curves in portrait.decay.items()
         ],
         path_weights=portrait.path_weights,
+        encoder_weights={
+            caption: [(each["name"], each["weight"]) for each in ranked]
+            for caption, ranked in {"Relations": relations, "Meta-paths": paths}.items()
+            if ranked
+        },
+        over_time=moments and charts.path_chart(moments, [each["name"] for each in paths]),
         maps=[charts.map_chart(f"By {key}", groups) for key, groups in portrait.maps.items()],
     )

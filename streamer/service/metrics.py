@@ -132,3 +132,11 @@ def _model(engine: "Streamer") -> Iterator[Metric]:
     )
     weights = _summed(vitals.metapath_weights(MOST_RELATIONS))
     yield _gauge("metapath_weight", "Sums to 1 per relation.", weights, ["relation", "path"])
+    explained = vitals.explanations()
+    for label, ranked in ("relation", explained["relations"]), ("path", explained["metapaths"]):
+        if ranked:
+            weights = _summed(
+                ((each["name"] if rank < MOST_RELATIONS else OTHER,), each["weight"])
+                for rank, each in enumerate(ranked)
+            )
+            yield _gauge(f"encoder_{label}_weight", "In the vectors; sums to 1.", weights, [label])

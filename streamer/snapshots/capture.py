@@ -67,6 +67,7 @@ def _description(engine: Streamer, settings: SnapshotSettings) -> dict[str, Any]
         "streamer_version": version("streamer"),
         "metric": "cosine",
         "model": {"preset": model.preset, "encoder": model.encoder},
+        "explanations": engine.vitals.explanations(engine.times.show),
         "filter": {"types": settings.types, "min_events": settings.min_events},
         "retrieval": None,
         "positions": dict(engine.ledger.positions),
