@@ -34,10 +34,11 @@ def test_a_step_that_is_not_finite_changes_nothing_on_the_gpu():
 
 
 @pytest.mark.parametrize(("first", "second"), [("cpu", "cuda"), ("cuda", "cpu")])
-def test_a_state_moves_between_devices(tmp_path, first, second):
+@pytest.mark.parametrize("encoder", ["mean", "evolution", "ie-hgcn", "hetsann"])
+def test_a_state_moves_between_devices(tmp_path, first, second, encoder):
     events = shop(3000)
     asked = events[-50:].drop_columns("timestamp")
-    with engine(tmp_path, device=first) as streamer:
+    with engine(tmp_path, device=first, model={"encoder": encoder}) as streamer:
         streamer.learn(events[:2000])
         embeddings, scores = streamer.embeddings(), streamer.score(asked)
     with engine(tmp_path, device=second) as streamer:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pytest
 from sklearn.metrics import average_precision_score
 
 from streamer.engine import batching
@@ -48,10 +49,12 @@ def precision_while_learning(engine, events):
     return precision(scores[:, 0], scores[:, 1])
 
 
+@pytest.mark.long
 def test_independent_random_pairs_are_not_predicted(engine):
     assert LEAST_AP <= precision_while_learning(engine, independent_pairs()) <= MOST_AP
 
 
+@pytest.mark.long
 def test_pairs_that_repeat_only_within_a_timestamp_are_not_predicted(engine):
     assert (
         LEAST_AP
@@ -60,6 +63,7 @@ def test_pairs_that_repeat_only_within_a_timestamp_are_not_predicted(engine):
     )
 
 
+@pytest.mark.long
 def test_ties_stay_hidden_when_two_timestamps_interleave(engine):
     size = PAIRS_PER_TIMESTAMP * REPEATS
     alternating = np.arange(COUNT).reshape(-1, 2, size).transpose(0, 2, 1).ravel()

@@ -48,6 +48,7 @@ def expected(engine):
 
 
 @pytest.mark.parametrize("size", [1, 7, SMALLEST, 500, COUNT])
+@pytest.mark.long
 def test_the_size_of_chunks_changes_nothing(engine, size, expected):
     with engine() as streamer:
         for chunk in chunks(EVENTS, size):
@@ -55,6 +56,7 @@ def test_the_size_of_chunks_changes_nothing(engine, size, expected):
         assert finished(streamer) == expected
 
 
+@pytest.mark.long
 def test_tables_frames_and_dicts_are_learned_alike(engine, expected):
     with engine() as streamer:
         streamer.learn(EVENTS[:400].to_pandas())
@@ -90,6 +92,7 @@ def test_closing_and_reopening_at_any_point_changes_nothing(engine, preset, tmp_
         assert finished(streamer) == expected
 
 
+@pytest.mark.long
 def test_another_seed_gives_other_vectors_for_the_same_nodes(engine, expected):
     with engine(seed=1) as streamer:
         streamer.learn(EVENTS)
@@ -98,6 +101,7 @@ def test_another_seed_gives_other_vectors_for_the_same_nodes(engine, expected):
     assert vectors != expected[0][1]
 
 
+@pytest.mark.long
 def test_chunks_and_reopening_change_nothing_once_batches_grow_or_reach_their_cap(engine, tmp_path):
     events = shop(2 * CAP + 3000)
     times = events["timestamp"].to_numpy().copy()

@@ -106,6 +106,7 @@ def scores_in_unit(engine, convert):
         pytest.param(lambda seconds: (seconds - seconds[0]) * 10**5, id="a slow stream"),
     ],
 )
+@pytest.mark.long
 def test_any_unit_of_time_gives_the_same_scores(engine, convert):
     in_seconds = scores_in_unit(engine, pa.array)
     assert_allclose(

@@ -1,8 +1,11 @@
+import json
 import subprocess
 import sys
 
+import pytest
+
 PROGRAM = """
-import gc, sys
+import gc, json, sys
 from numba.core.dispatcher import Dispatcher
 from streamer.engine.warm_up import warm_up
 from tests.helpers import engine, shop
@@ -12,7 +15,7 @@ def loaded():
     return {(each.__name__, str(form)) for each in kernels for form in each.signatures}
 
 events = shop(20_000)
-with engine(sys.argv[1], model={"preset": sys.argv[2]}) as streamer:
+with engine(sys.argv[1], model=json.loads(sys.argv[2])) as streamer:
     warm_up(streamer.settings)
     before = loaded()
     streamer.learn(events[:1])
@@ -25,6 +28,7 @@ assert loaded() == before, sorted(loaded() - before)
 """
 
 
-def test_no_kernel_is_left_to_compile_after_warming_up(preset, tmp_path, pytestconfig):
-    command = [sys.executable, "-c", PROGRAM, tmp_path, preset]
+@pytest.mark.long
+def test_no_kernel_is_left_to_compile_after_warming_up(model, tmp_path, pytestconfig):
+    command = [sys.executable, "-c", PROGRAM, tmp_path, json.dumps(model)]
     subprocess.run(command, check=True, cwd=pytestconfig.rootpath, timeout=300)
