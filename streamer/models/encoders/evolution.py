@@ -7,14 +7,14 @@
 
 n runs along v's instances of path k, and k over the paths that v has. z is the same attention over
 all of v's neighbours. Only the last layer reads instances. Δt is the log of one plus an age,
-and the s_k are centred.
+and the s_k are centred and scaled.
 """
 
 import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import elu
+from torch.nn.functional import elu, normalize
 
 from streamer.config import MAX_METAPATHS, Settings
 from streamer.models.encoders.attention import attend, link_shares, softmax_within, sums
@@ -97,6 +97,7 @@ class Evolution(Encoder):
         # What all summaries share would saturate tanh, and β would stop moving.
         is_seen = self.summaries.any(1, keepdim=True)
         centred = (self.summaries - self.summaries.sum(0) / is_seen.sum().clamp(min=1)) * is_seen
+        centred = math.sqrt(2 * self.dim) * normalize(centred)
         keys = (centred @ (PATH_PACE * weights["path_scorer"])).tanh()
         return keys @ (PATH_PACE * weights["path_query"])
 

@@ -4,8 +4,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from streamer import InputError
+from streamer.edge_rules import MAX_WEIGHT
 from streamer.engine import learner
-from streamer.events import MAX_WEIGHT
 from streamer.sources.tables import deliver_table
 from tests.helpers import bits_of, shop, vectors_of
 

@@ -125,6 +125,7 @@ def evolution(weights, own, heard, paths):
     if paths:
         centre, along, summaries = paths
         summaries = summaries - summaries.mean(0)
+        summaries = summaries / summaries.square().mean(1, keepdim=True).sqrt()
         kinds = sorted({kind for kind, *_ in along})
         keys = (summaries[[kind - 1 for kind in kinds]] @ weights["path_scorer"] * PATH_PACE).tanh()
         beta = (keys @ weights["path_query"][:, 0] * PATH_PACE).softmax(0)
