@@ -36,12 +36,14 @@ def engine(model):
 
 
 def pytest_collection_modifyitems(items):
-    """Encoders read the graph through the same code. So of the long tests, which are about that,
-    `evolution` runs all that could catch it out, because it reads the most."""
+    """The encoders read the graph through the same code, and `evolution` reads the most of it.
+
+    So it alone runs the long tests, and none runs those that only check a measure.
+    """
 
     def is_spare(item):
-        name = getattr(item, "callspec", None) and item.callspec.params.get("model")
-        if not (isinstance(name, str) and name in ENCODERS and "conformance" in item.path.parts):
+        name = item.callspec.params.get("model") if hasattr(item, "callspec") else None
+        if "conformance" not in item.path.parts or name not in ENCODERS:
             return False
         is_control = item.originalname.startswith("test_the_measure_would_notice")
         return is_control or (name != "evolution" and bool(item.get_closest_marker("long")))
