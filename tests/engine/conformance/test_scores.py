@@ -59,7 +59,7 @@ def test_one_event_from_the_far_future_moves_neither_the_clock_nor_others_scores
 
 
 def test_a_malformed_candidate_is_named(streamer):
-    with pytest.raises(InputError, match="candidates row 1: .*dst"):
+    with pytest.raises(InputError, match=r"candidates row 1: .*dst"):
         streamer.score([KNOWN, KNOWN | {"dst": ""}])
 
 
