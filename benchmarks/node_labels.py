@@ -13,24 +13,8 @@ from sklearn.model_selection import train_test_split
 from benchmarks.embedders import read_events
 from benchmarks.public_sets import set_file
 from streamer import Streamer
-from streamer.events import NodeBatch
 
 LABELLED_SHARE = 0.2
-
-
-def learn_nodes(engine: Streamer, nodes: pa.Table) -> list[tuple[int, str]]:
-    """`nodes` has `type`, `id`, and `features` or `label` or both. Returns the rows refused."""
-
-    def column(name: str, kind: pa.DataType) -> pa.Array:
-        is_given = name in nodes.column_names
-        return nodes[name].combine_chunks().cast(kind) if is_given else pa.nulls(len(nodes), kind)
-
-    text = {name: column(name, pa.large_string()) for name in ("type", "id", "label")}
-    features = column("features", pa.large_list(pa.float32()))
-    engine.commits.has_changes = True
-    return engine._learner.learn_nodes(
-        NodeBatch(**text, features=features, place=np.arange(len(nodes)))
-    )
 
 
 def macro_f1(folder: Path, name: str, config: dict[str, Any]) -> float:
@@ -44,8 +28,8 @@ def macro_f1(folder: Path, name: str, config: dict[str, Any]) -> float:
         random_state=config["seed"],
     )
     with Streamer(config=config) as engine:
-        learn_nodes(engine, pq.read_table(folder / name / "features.parquet"))
-        learn_nodes(engine, labels.take(given))
+        engine.learn(pq.read_table(folder / name / "features.parquet"))
+        engine.learn(labels.take(given))
         engine.learn(read_events(set_file(folder, name)))
         engine.rehearse()
         predicted = engine.embeddings().select(["type", "id", "predicted_label"])

@@ -46,7 +46,12 @@ def embedding(state: Path, as_json: bool, ids: tuple[str, ...], type: str | None
         print_table(
             ("Id", "Events", "Last seen", "Vector"),
             [
-                (row["id"], row["events"], row["last_seen"], " ".join(map(_figure, row["vector"])))
+                (
+                    row["id"],
+                    row["events"],
+                    row["last_seen"] if row["events"] else "never",
+                    " ".join(map(_figure, row["vector"])),
+                )
                 for row in known
             ],
         )
@@ -117,6 +122,9 @@ def explain(state: Path, as_json: bool, **request: Any) -> None:
         rows = [(_spelled(event),) for event in group["events"]]
         rows += [("; ".join(map(_spelled, each["events"])),) for each in group["instances"]]
         print_tables({(f"Behind {group['group']}",): rows})
+    for end in "src", "dst":
+        weights = [(each["name"], _figure(each["weight"])) for each in answer[f"{end}_relations"]]
+        print_tables({(f"In the vector of {end.upper()}", "Weight"): weights})
 
 
 def _ask(state: Path, verb: str, **request: Any) -> Any:

@@ -82,9 +82,7 @@ class NodeRows:
         return sum(int((last_seen[slots] >= time).sum()) for slots in self._walk(None, 1))
 
     def next_time(self) -> int:
-        """Just after the stream's clock, so that it never ties with a learned event."""
-        clock, step = self._learner.graph.clock_and_step() or (0, 0)
-        return clock + step + 1
+        return self._learner.graph.next_time()
 
     def recent_times(self) -> Array:
         """Of the latest events, in no order."""

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from streamer.engine.explanations import Explanations, explanations
 from streamer.engine.learner import Learner
 from streamer.engine.ledger import Ledger
 from streamer.engine.ranking import RankSums
 from streamer.graph.metapaths import channel_ends
 from streamer.kernels import Array
+from streamer.queries.encoder_weights import Explanations, explanations
 
 
 class Vitals:

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamer.engine.explanations import Explanations
 from streamer.evaluation.arrays import Array
 from streamer.evaluation.nodes import unit_vectors_of
 from streamer.evaluation.replay import Replay
 from streamer.graph.schema import relations_in
+from streamer.queries.encoder_weights import Explanations
 
 MOST_RELATIONS = 8
 MOST_PATHS = 8

@@ -103,6 +103,11 @@ class Graph:
     def clock_and_step(self) -> tuple[int, int] | None:
         return counters.clock_and_step(self.stream) if self.stream["events"] else None
 
+    def next_time(self) -> int:
+        """Just after the clock. One tick more, as a tie with a learned event would hide that."""
+        clock, step = self.clock_and_step() or (0, 0)
+        return clock + step + 1
+
     def settle_scales(self) -> None:
         counters.settle_scales(self.stream)
 

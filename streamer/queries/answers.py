@@ -16,7 +16,7 @@ class Node(TypedDict):
 class Embedding(Node):
     vector: list[float]
     events: int
-    last_seen: Time
+    last_seen: Time | None
 
 
 class Embeddings(TypedDict):
@@ -77,6 +77,11 @@ class Contribution(TypedDict):
     instances: list[Instance]
 
 
+class Weight(TypedDict):
+    name: str  # such as "paper written_by author ~written_by paper"
+    weight: float
+
+
 class Explanation(TypedDict):
     """`baseline`, the score of two nodes never seen, and the contributions add up to `score`."""
 
@@ -84,3 +89,6 @@ class Explanation(TypedDict):
     baseline: float
     unknown: list[Literal["src", "dst"]]
     contributions: list[Contribution]
+    # The weight of each relation in the node's vector. The `mean` encoder has none.
+    src_relations: list[Weight]
+    dst_relations: list[Weight]

@@ -13,6 +13,7 @@ import numpy as np
 from streamer.examples import BLANK, COHORT, MATCHES, NODE_FEATURES, TASTE, Examples
 from streamer.queries.answers import Contribution, Event, Explanation, Instance
 from streamer.queries.arrays import Array
+from streamer.queries.encoder_weights import relation_weights
 from streamer.queries.evidence import Evidence
 from streamer.queries.requests import Pair
 from streamer.queries.view import View
@@ -30,6 +31,7 @@ GROUPS = {
     "history": Group(
         {
             "history": ALL,
+            "around": ALL,
             "source_features": np.s_[TASTE:],
             "candidate_features": np.s_[COHORT:MATCHES],
         },
@@ -82,7 +84,13 @@ def explain(view: View, pair: Pair) -> Explanation:
         for (name, group), value in zip(GROUPS.items(), shapley_values(worth), strict=True)
     ]
     ends: dict[Literal["src", "dst"], Array] = {"src": event.source, "dst": event.target}
+    src_relations, dst_relations = (
+        [] if slot[0] == BLANK else relation_weights(view.graph, view.model, int(slot[0]))
+        for slot in ends.values()
+    )
     return {
+        "src_relations": src_relations,
+        "dst_relations": dst_relations,
         "score": float(worth[-1]),
         "baseline": float(worth[0]),
         "unknown": [name for name, slot in ends.items() if slot[0] == BLANK],

@@ -36,7 +36,7 @@ def _targets(view: View, relation: int) -> Array:
 
 
 def _rank(read: Read, relation: int) -> Rankings:
-    slots, time = read(lambda view: (_targets(view, relation), view.now()))
+    slots, time = read(lambda view: (_targets(view, relation), view.graph.next_time()))
     parts = [read(partial(_standings, part, relation, time)) for part in parts_of(slots)]
     ranked = []
     for values in np.concatenate(parts, 1):

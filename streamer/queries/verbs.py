@@ -33,7 +33,12 @@ def _embedding(view: View, request: requests.EmbeddingRequest) -> Embeddings:
     slots = view.slots(node_type, request.ids)
     records = view.graph.arrays.nodes[slots]
     rows: list[Embedding] = [
-        {**node, "vector": vector, "events": events, "last_seen": view.times.show(last_seen)}
+        {
+            **node,
+            "vector": vector,
+            "events": events,
+            "last_seen": view.times.show(last_seen) if events else None,
+        }
         for node, vector, events, last_seen in zip(
             view.nodes(slots),
             view.model.vectors(slots).tolist(),

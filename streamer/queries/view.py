@@ -51,11 +51,6 @@ class View:
         """How much has been learned: events, and walks of rehearsal."""
         return int(self.graph.stream["events"]) + self._walks()
 
-    def now(self) -> int:
-        """Just after the clock. One tick more, as a tie with a learned event would hide that."""
-        clock, step = self.graph.clock_and_step() or (0, 0)
-        return clock + step + 1
-
     def node_type(self, name: str | None) -> int:
         types = self.graph.schema.types
         if name is None and len(types) != 1:
@@ -90,7 +85,7 @@ class View:
             return self.graph.look_up(self.events([self.row(request, dst)]))
         relation, schema = self.relation(request), self.graph.schema
         return Events(
-            time=np.array([self.now()], np.int64),
+            time=np.array([self.graph.next_time()], np.int64),
             source=self.slots(schema.types[relation.src_type], [request.src]),
             relation=np.array([schema.relations[relation]], np.int32),
             target=self.slots(schema.types[relation.dst_type], [dst]),
@@ -99,7 +94,7 @@ class View:
 
     def events(self, candidates: Any) -> EventBatch:
         """The rows of a table as events that have yet to happen."""
-        events = read_candidates(candidates, self.times, self.now(), self._rules)
+        events = read_candidates(candidates, self.times, self.graph.next_time(), self._rules)
         clock, _ = self.graph.clock_and_step() or (None, 0)
         if clock is not None and len(events) and events.time.min() < clock:
             raise InputError(

@@ -12,9 +12,9 @@ from benchmarks.signal_stream import (
     signal_stream,
 )
 from streamer import SettingsError
-from streamer.engine.explanations import ITSELF, relation_weights
 from streamer.examples import BLANK
 from streamer.graph.ids import texts_of
+from streamer.queries.encoder_weights import ITSELF, relation_weights
 from streamer.service.metrics import _model
 from streamer.snapshots.export import export
 from streamer.sources.tables import deliver_table

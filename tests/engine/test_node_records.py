@@ -2,8 +2,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from benchmarks.node_labels import learn_nodes
 from streamer.engine import learner, node_records, rehearsal
+from streamer.events import NodeBatch
 from streamer.snapshots.export import export
 from tests.helpers import engine, exported, shop, vectors_of
 
@@ -14,6 +14,21 @@ ENCODERS = ["mean", "evolution", "ie-hgcn", "hetsann"]
 def _short_rehearsal(monkeypatch):
     monkeypatch.setattr(rehearsal, "LEAST_STEPS", 40)
     monkeypatch.setattr(rehearsal, "MOST_WALKS_PER_NODE", 4)
+
+
+def learn_nodes(engine, nodes):
+    """Past the readers, whose own checks would hide some refusals. Returns the rows refused."""
+
+    def column(name, kind):
+        is_given = name in nodes.column_names
+        return nodes[name].combine_chunks().cast(kind) if is_given else pa.nulls(len(nodes), kind)
+
+    text = {name: column(name, pa.large_string()) for name in ("type", "id", "label")}
+    features = column("features", pa.large_list(pa.float32()))
+    engine.commits.has_changes = True
+    return engine._learner.learn_nodes(
+        NodeBatch(**text, features=features, place=np.arange(len(nodes)))
+    )
 
 
 def clustered(node_type, count, width, seed=0):

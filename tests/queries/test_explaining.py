@@ -77,3 +77,17 @@ def test_tied_and_removed_events_are_not_named():
         assert (pair_times(), pair_times(timestamp=2)) == ([2, 1], [1])
         streamer.learn([{"timestamp": 3, "src": "a", "dst": "b", "op": "remove"}])
         assert pair_times() == []
+
+
+def test_an_encoder_with_weights_tells_which_relations_made_each_vector():
+    with engine(model={"encoder": "ie-hgcn"}) as streamer:
+        streamer.learn(
+            [{"timestamp": n, "src": f"u{n % 5}", "dst": f"i{n % 3}"} for n in range(99)]
+        )
+        streamer.learn([{"id": "lone", "features": [1]}, {"id": "u1", "features": [2]}])
+        answer, strangers = streamer.explain("u1", "i1"), streamer.explain("x", "y")
+        lone = streamer.embedding("lone")
+    assert {each["name"] for each in answer["src_relations"]} == {"(itself)", "node link node"}
+    assert {each["name"] for each in answer["dst_relations"]} == {"(itself)", "node ~link node"}
+    assert answer["baseline"] == pytest.approx(strangers["score"], abs=1e-5)
+    assert (lone["events"], lone["last_seen"]) == (0, None)

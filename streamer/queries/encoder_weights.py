@@ -11,13 +11,9 @@ from streamer.graph.metapaths import channel_ends
 from streamer.graph.schema import Schema
 from streamer.models.encoders.batch import SELF
 from streamer.models.model import Model
+from streamer.queries.answers import Weight
 
 ITSELF = "(itself)"
-
-
-class Weight(TypedDict):
-    name: str  # such as "paper written_by author ~written_by paper"
-    weight: float
 
 
 class Explanations(TypedDict):
