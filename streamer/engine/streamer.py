@@ -241,7 +241,9 @@ class Streamer:
     def rehearsing(self) -> Iterator[int]:
         """`rehearse`, yielding the steps left before each one. Stopping there loses nothing."""
         with self._changing():
-            self.commits.has_changes |= self._learner.batch.size > 0
+            self.commits.has_changes |= bool(
+                self._learner.batch.size or len(self._learner.records.waiting)
+            )
             self._learner.close_batch()
         while steps_left := self._learner.rehearsal_steps_left():
             yield steps_left
