@@ -234,6 +234,7 @@ class Learner:
         """Publish the nodes with new records. Those records earn rehearsal, as events do."""
         slots, labels = self.records.take_waiting()
         if len(slots) and not self.is_frozen:
+            self._admit_new_nodes()  # their neighbours may be newer than any row
             self._publish(slots, int(self.graph.stream["events"]))
             if self.may_rehearse:
                 self.credit.earn_for_records(len(slots), labels, self.nodes)

@@ -4,6 +4,7 @@ import pytest
 
 from streamer.engine import learner, node_records, rehearsal
 from streamer.events import NodeBatch
+from streamer.models.model import Model
 from streamer.snapshots.export import export
 from tests.helpers import engine, exported, shop, vectors_of
 
@@ -134,3 +135,18 @@ def test_the_papers_presets_refuse_records():
     with engine(model={"preset": "htne"}) as streamer:
         ((_, reason),) = learn_nodes(streamer, clustered("a", 1, 3))
         assert ("takes no features" in reason, streamer.status()["nodes"]) == (True, 0)
+
+
+def test_a_node_is_published_only_once_its_newest_neighbours_have_rows(monkeypatch):
+    margins, publish = [], Model.publish
+
+    def checked(model, sample):
+        margins.append(len(model.preset.published.values) - sample.neighbours.max())
+        publish(model, sample)
+
+    monkeypatch.setattr(Model, "publish", checked)
+    with engine() as streamer:
+        streamer.learn([{"id": "hub", "features": [1]}])
+        streamer.learn([{"timestamp": 0, "src": "hub", "dst": number} for number in range(500)])
+        streamer.rehearse()
+    assert min(margins) > 0
