@@ -31,10 +31,10 @@ def spoil_steps(monkeypatch, pattern):
     """Put a NaN into the steps that the repeating pattern marks."""
     learn, marks = Model.learn, itertools.cycle(pattern)
 
-    def spoiling(model, examples):
+    def spoiling(model, examples, lesson):
         if next(marks):
             examples.history_age[-1] = np.nan
-        learn(model, examples)
+        learn(model, examples, lesson)
 
     monkeypatch.setattr(Model, "learn", spoiling)
 
