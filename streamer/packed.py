@@ -1,10 +1,11 @@
 """Rows and arrays as bytes: the form in which the graph and the model meet the store."""
 
 import io
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 ROWS_PER_RUN = 4096
@@ -16,6 +17,32 @@ class PackedRows(NamedTuple):
     keys: NDArray[np.int64]  # [n], ascending and not negative
     offsets: NDArray[np.int64]  # [n + 1], from 0
     data: NDArray[np.uint8]
+
+    @classmethod
+    def of(cls, keys: NDArray[np.int64], values: Sequence[bytes]) -> Self:
+        """In writable arrays of its own."""
+        offsets = np.zeros(len(values) + 1, np.int64)
+        np.cumsum(np.fromiter(map(len, values), np.int64, len(values)), out=offsets[1:])
+        return cls(keys, offsets, np.frombuffer(bytearray().join(values), np.uint8))
+
+    @classmethod
+    def of_equal_rows(cls, keys: NDArray[np.int64], rows: NDArray[Any]) -> Self:
+        width = rows.nbytes // max(len(rows), 1)
+        return cls(keys, np.arange(len(rows) + 1) * width, rows.reshape(-1).view(np.uint8))
+
+    def values(self) -> list[bytes]:
+        offsets = pa.py_buffer(np.ascontiguousarray(self.offsets, np.int64))
+        data = pa.py_buffer(np.ascontiguousarray(self.data))
+        rows = pa.Array.from_buffers(pa.large_binary(), len(self.keys), [None, offsets, data])
+        # Arrow trusts offsets, and would copy stray memory into the state if they were wrong.
+        rows.validate(full=True)
+        values: list[bytes] = rows.to_numpy(zero_copy_only=False).tolist()
+        return values
+
+
+def each_as_bytes(items: NDArray[Any]) -> list[bytes]:
+    listed: list[bytes] = items.view(f"V{items.itemsize}").tolist()
+    return listed
 
 
 def runs_by_key(slots: NDArray[np.int64], keys: NDArray[np.int64]) -> Iterator[NDArray[np.int64]]:

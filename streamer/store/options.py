@@ -1,7 +1,9 @@
 """How RocksDB is set up for a store that only ever ingests whole files."""
 
 from rocksdict import (
+    BlockBasedIndexType,
     BlockBasedOptions,
+    Cache,
     DBCompactionStyle,
     DBCompressionType,
     Env,
@@ -11,6 +13,7 @@ from rocksdict import (
 
 KIB = 1024
 MIB = 1024 * KIB
+CACHE_BYTES = 64 * MIB
 # Compaction starts when this many commits, or merged groups of them, lie on top of each other.
 SORTED_RUNS_BEFORE_COMPACTION = 5
 
@@ -23,7 +26,15 @@ def database_options(*, create: bool = False) -> Options:
     # Most bytes are floats, which do not compress.
     options.set_compression_type(DBCompressionType.none())
     blocks = BlockBasedOptions()
-    blocks.set_block_size(32 * KIB)
+    blocks.set_block_size(16 * KIB)
+    # Each new id is looked for among the spilled ones. The filters and indexes that answer grow
+    # with the state, so they are read in parts, through a cache of fixed size.
+    blocks.set_bloom_filter(10, False)
+    blocks.set_index_type(BlockBasedIndexType.two_level_index_search())
+    blocks.set_partition_filters(True)
+    blocks.set_cache_index_and_filter_blocks(True)
+    blocks.set_pin_top_level_index_and_filter(True)
+    blocks.set_block_cache(Cache(CACHE_BYTES))
     options.set_block_based_table_factory(blocks)
 
     # Every commit spans the whole key range, so levelled compaction would rewrite a whole level
@@ -48,5 +59,6 @@ def database_options(*, create: bool = False) -> Options:
     options.set_max_log_file_size(MIB)
     options.set_keep_log_file_num(3)
     options.set_stats_dump_period_sec(0)
-    options.set_max_open_files(128)
+    options.set_max_open_files(512)
+    options.set_target_file_size_base(512 * MIB)
     return options

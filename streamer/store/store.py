@@ -2,18 +2,28 @@
 
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+from numpy.typing import NDArray
 from rocksdict import AccessType, IngestExternalFileOptions, Rdict, SstFileWriter
 
 from streamer.errors import StateError
 from streamer.packed import ROWS_PER_RUN, PackedRows
 from streamer.store.disk import sync_to_disk
-from streamer.store.encoding import COMMITS_KEY, blob_key, decode, encode, table_prefix
+from streamer.store.encoding import (
+    COMMITS_KEY,
+    blob_key,
+    decode,
+    encode,
+    encode_keys,
+    keyed_prefix,
+    table_prefix,
+)
 from streamer.store.folder import StateFolder
 from streamer.store.options import database_options
 
@@ -38,9 +48,33 @@ REMEDIES = {
 }
 GENERAL_REMEDY = "mend the cause and run again; nothing committed has been deleted"
 
+Keys = NDArray[np.int64]
+Run = tuple[list[bytes], list[bytes]]
+NO_KEYS = np.zeros(0, np.int64)
+
+
+def _write_rows(writer: SstFileWriter, rows: Iterable[tuple[bytes, bytes | None]]) -> None:
+    for key, value in rows:
+        if value is None:
+            del writer[key]
+        else:
+            writer[key] = value
+
+
+def _write_run(writer: SstFileWriter, prefix: bytes, run: PackedRows, deleted: Keys) -> None:
+    keys, values = encode(prefix, run)
+    if len(deleted):
+        deletions = zip(encode_keys(prefix, deleted), repeat(None))
+        _write_rows(writer, sorted([*zip(keys, values, strict=True), *deletions]))
+        return
+    puts = map(writer.__setitem__, keys, values)
+    # A deque of no length drains them, which keeps the loop over rows in C.
+    for _ in range(0, len(keys), ROWS_PER_GIL_HOLD):
+        deque(islice(puts, ROWS_PER_GIL_HOLD), maxlen=0)
+
 
 class Store:
-    """The only holder of a state folder. Use it from one thread at a time.
+    """The only holder of a state folder. One thread at a time may commit, and any may read.
 
     A commit is streamed into one table file, which RocksDB then adopts in a single step. So it
     needs no memory to speak of, and its bytes are written once, not to a log first.
@@ -81,12 +115,17 @@ class Store:
         self._is_closed = True
 
     def commit(
-        self, tables: Mapping[str, Iterable[PackedRows]], blobs: Mapping[str, bytes]
+        self,
+        tables: Mapping[str, Iterable[PackedRows]],
+        blobs: Mapping[str, bytes],
+        deleted: Mapping[str, Keys] | None = None,
+        keyed: Mapping[str, Mapping[bytes, bytes | None]] | None = None,
     ) -> None:
-        """Add or replace these rows and blobs: all of them or none, and durably on return.
+        """Add, replace or delete these rows and blobs: all or none, and durably on return.
 
         Each table's runs come in ascending order of key. Tables are read one after another,
-        in order of name.
+        in order of name. A key that is both in a run and in `deleted` stays. The `keyed` tables
+        have bytes for keys, and None for a deletion.
         """
         with self._storage_errors("commit to"):
             # 1. Ingestion ignores RocksDB's write stalls, so hold back here to bound the disk.
@@ -97,7 +136,8 @@ class Store:
                 # 3. Stream everything into it, in the order of its keys.
                 self._write_blobs(writer, blobs)
                 writer[COMMITS_KEY] = b"%d" % (self._commits + 1)
-                self._write_tables(writer, tables)
+                self._write_keyed(writer, keyed or {})
+                self._write_tables(writer, tables, deleted or {})
                 # 4. Make the file whole and durable.
                 self._seal_staged(writer)
                 # 5. The commit itself: one synced record in RocksDB's manifest adopts the file.
@@ -113,14 +153,22 @@ class Store:
 
         Each run is read when it is asked for, so finish reading before the next commit.
         """
-        prefix = start = table_prefix(table)
-        while True:
-            with self._storage_errors("read"):
-                keys, values = self._read_run(prefix, start)
-            if not keys:
-                return
+        prefix = table_prefix(table)
+        for keys, values in self._scan(prefix, prefix, None):
             yield decode(prefix, keys, values)
-            start = keys[-1] + b"\0"
+
+    def get(self, table: str, keys: Sequence[bytes]) -> list[bytes | None]:
+        """Of a keyed table. Another thread may be committing."""
+        prefix = keyed_prefix(table)
+        with self._storage_errors("read"):
+            values: list[bytes | None] = self._database.get([prefix + key for key in keys])
+        return values
+
+    def scan(self, table: str, start: bytes, stop: bytes | None) -> Iterator[Run]:
+        """The keys and values of a keyed table, from `start` and before `stop`, in runs."""
+        prefix = keyed_prefix(table)
+        for keys, values in self._scan(prefix, prefix + start, stop and prefix + stop):
+            yield [key[len(prefix) :] for key in keys], values
 
     def blob(self, name: str) -> bytes | None:
         with self._storage_errors("read"):
@@ -145,17 +193,26 @@ class Store:
         for name in sorted(blobs, key=blob_key):
             writer[blob_key(name)] = blobs[name]
 
-    def _write_tables(
-        self, writer: SstFileWriter, tables: Mapping[str, Iterable[PackedRows]]
+    def _write_keyed(
+        self, writer: SstFileWriter, tables: Mapping[str, Mapping[bytes, bytes | None]]
     ) -> None:
-        for table in sorted(tables, key=table_prefix):
-            for run in tables[table]:
+        for table in sorted(tables, key=keyed_prefix):
+            prefix, rows = keyed_prefix(table), tables[table]
+            _write_rows(writer, ((prefix + key, rows[key]) for key in sorted(rows)))
+
+    def _write_tables(
+        self,
+        writer: SstFileWriter,
+        tables: Mapping[str, Iterable[PackedRows]],
+        deleted: Mapping[str, Keys],
+    ) -> None:
+        for table in sorted({*tables, *deleted}, key=table_prefix):
+            prefix, gone = table_prefix(table), np.unique(deleted.get(table, NO_KEYS))
+            for run in tables.get(table, ()):
                 if len(run.keys):
-                    keys, values = encode(table_prefix(table), run)
-                    puts = map(writer.__setitem__, keys, values)
-                    # A deque of no length drains them, which keeps the loop over rows in C.
-                    for _ in range(0, len(run.keys), ROWS_PER_GIL_HOLD):
-                        deque(islice(puts, ROWS_PER_GIL_HOLD), maxlen=0)
+                    before, gone = np.split(gone, [gone.searchsorted(run.keys[-1], "right")])
+                    _write_run(writer, prefix, run, np.setdiff1d(before, run.keys, True))
+            _write_rows(writer, zip(encode_keys(prefix, gone), repeat(None)))
 
     def _seal_staged(self, writer: SstFileWriter) -> None:
         sync_to_disk(self._files.staging)  # `finish` syncs too, but holds the GIL while it does
@@ -185,14 +242,23 @@ class Store:
         finally:
             database.close()
 
-    def _read_run(self, prefix: bytes, start: bytes) -> tuple[list[bytes], list[bytes]]:
+    def _scan(self, prefix: bytes, start: bytes, stop: bytes | None) -> Iterator[Run]:
+        while True:
+            with self._storage_errors("read"):
+                keys, values = self._read_run(start, stop or prefix[:-1] + b"\1")
+            if not keys:
+                return
+            yield keys, values
+            start = keys[-1] + b"\0"
+
+    def _read_run(self, start: bytes, stop: bytes) -> Run:
         keys: list[bytes] = []
         values: list[bytes] = []
         cursor = self._database.iter()
         try:
             cursor.seek(start)
             for _ in range(ROWS_PER_RUN):
-                if not cursor.valid() or not (key := cursor.key()).startswith(prefix):
+                if not cursor.valid() or (key := cursor.key()) >= stop:
                     break
                 keys.append(key)
                 values.append(cursor.value())
