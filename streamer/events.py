@@ -59,6 +59,8 @@ class EventBatch(_Columns):
     weight: NDArray[np.float32]  # above 0, at most MAX_WEIGHT
     place: NDArray[np.int64]  # the line, row or offset that each event came from
     is_removal: NDArray[np.bool_]
+    # Such a row is a removal too. It names its node by `src_type` and `src`, and is no edge.
+    is_erasure: NDArray[np.bool_]
     starts_record: NDArray[np.bool_]
     event_id: pa.Array  # with the first event of a record that has one; otherwise null
 

@@ -114,6 +114,7 @@ class Examples(NamedTuple, Generic[Block]):
     instance_age: Block  # [B, Reading.instances, MAX_HOPS]
     instance_path: Block  # [B, Reading.instances]
     candidates: Block  # [B, C] slots
+    stands_in: Block  # [B, C] the negative stands for many idle nodes, so its rows must not move
     candidate_features: Block  # [B, C, CANDIDATE_FEATURES]
     around: Block  # [B, Reach.width] this and the next two are the source's `Surroundings`
     around_age: Block
@@ -184,6 +185,7 @@ def blank_examples(
         instance_age=real(reading.instances, MAX_HOPS),
         instance_path=whole(reading.instances),
         candidates=whole(candidates),
+        stands_in=np.zeros((events, candidates), np.bool_),
         candidate_features=real(candidates, CANDIDATE_FEATURES),
         around=whole(reading.reach.width),
         around_age=real(reading.reach.width),

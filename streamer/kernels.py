@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -23,6 +24,9 @@ Record = Any
 
 CACHE_LINE_BYTES = 64
 HUGE_ARRAY_BYTES = 2**29
+KERNEL_MARK = re.compile(rb"^@(kernel|inlined|vectorised|intrinsic)", re.MULTILINE)
+# Files with no kernel, whose values are compiled into some.
+CONSTANTS_OF_KERNELS = "examples.py", "sections.py"
 
 
 @cache
@@ -34,7 +38,7 @@ def _cache_folder() -> str | None:
     digest = hashlib.sha256()
     for path in sorted(Path(__file__).parent.rglob("*.py")):
         source = path.read_bytes()
-        if b"streamer.kernels" in source:
+        if path.name in CONSTANTS_OF_KERNELS or KERNEL_MARK.search(source):
             digest.update(source)
     try:
         root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("streamer")

@@ -1,6 +1,6 @@
 """A row for each of the few nodes that have one, at four bytes for each that has none."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -45,11 +45,10 @@ class RecordRows:
     def mark_stored(self) -> None:
         self._changed[:] = False
 
-    def restore(self, runs: Iterable[tuple[Array, PackedRows]]) -> None:
-        for slots, run in runs:
-            stored = run.data.view(self._stored)
-            self._place(slots, stored["row"])
-            self.values[stored["row"]] = stored["values"]
+    def restore(self, slots: Array, run: PackedRows, *, is_stored: bool) -> None:
+        stored = run.data.view(self._stored)
+        self._place(slots, stored["row"])
+        self.values[stored["row"]] = stored["values"]
 
     def _place(self, slots: Array, rows: Array) -> None:
         self.count = int(rows.max(initial=self.count))

@@ -144,10 +144,19 @@ def _with_relations_whole(given: dict[str, Any], remembered: Any) -> dict[str, A
     return given
 
 
+def _with_ttl_whole(given: dict[str, Any], remembered: Any) -> dict[str, Any]:
+    """Folds keys such as `ttl.user` into the table of all types."""
+    for key in [key for key in given if key.startswith("ttl.")]:
+        table = _checked("ttl", given.get("ttl", remembered))
+        given["ttl"] = table | {key.removeprefix("ttl."): given.pop(key)}
+    return given
+
+
 def resolve(given: Mapping[str, Any], remembered: Mapping[str, Any] | None = None) -> Settings:
     """The settings in force: those `given`, over those that a state `remembered`, over defaults."""
     values = {key: _checked(key, value) for key, value in flatten(remembered or {}).items()}
     given = _with_relations_whole(flatten(given), values.get("relations", {}))
+    given = _with_ttl_whole(given, values.get("ttl", {}))
     if "mapping.edges" in given:  # So that a line taken out of a mapping is really gone.
         values = {key: value for key, value in values.items() if not key.startswith("mapping.")}
     for key, raw in given.items():

@@ -10,8 +10,11 @@ from streamer.errors import SettingsError
 
 MAX_HOPS = 4
 MAX_METAPATHS = 64
+LEAST_MAX_NODES, MOST_MAX_NODES = 16, 2**30
 SECONDS_PER_UNIT = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
 DURATION_PATTERN = r"^\d+(\.\d+)?(ms|s|m|h|d)\Z"
+# Zero is left out: to some it means "never", and here it would forget every node.
+TTL_PATTERN = r"^(never|(?=.*[1-9])\d{1,12}(\.\d+)?(ms|s|m|h|d))\Z"
 # Marks a key that shapes what is stored, and so cannot change once a state exists.
 FIXED = {"fixed": True}
 CREDENTIALS_VARIABLE = "STREAMER_REGISTRY_CREDENTIALS"
@@ -100,6 +103,13 @@ class GraphSettings(Section, frozen=True):
             extra=FIXED,
         ),
     ] = ()
+
+
+class MemorySettings(Section, frozen=True):
+    max_nodes: Annotated[
+        Annotated[int, Meta(ge=LEAST_MAX_NODES, le=MOST_MAX_NODES)] | Literal["auto"],
+        Meta(description="Nodes kept in memory; past that, idle ones spill to the state."),
+    ] = "auto"
 
 
 class RehearsalSettings(Section, frozen=True):
@@ -252,6 +262,11 @@ class Settings(Section, frozen=True):
     threads: Annotated[int, Meta(ge=1, le=256, description="Torch's threads on the CPU.")] = 1
     model: ModelSettings = field(default_factory=ModelSettings)
     graph: GraphSettings = field(default_factory=GraphSettings)
+    memory: MemorySettings = field(default_factory=MemorySettings)
+    ttl: Annotated[
+        dict[str, Annotated[str, Meta(pattern=TTL_PATTERN)]],
+        Meta(description="By node type, the event time after which an idle node is forgotten."),
+    ] = field(default_factory=dict)
     rehearsal: RehearsalSettings = field(default_factory=RehearsalSettings)
     commit: CommitSettings = field(default_factory=CommitSettings)
     time: TimeSettings = field(default_factory=TimeSettings)
@@ -271,6 +286,10 @@ class Settings(Section, frozen=True):
     def facts(self) -> frozenset[str]:
         """The names of the relations whose edges do not decay."""
         return frozenset(name for name, relation in self.relations.items() if relation.fact)
+
+    @property
+    def seconds_to_live(self) -> dict[str, float]:
+        return {name: seconds(ttl) for name, ttl in self.ttl.items() if ttl != "never"}
 
 
 def seconds(duration: str) -> float:

@@ -86,7 +86,8 @@ def restore(store: Store, header: Header, settings: Settings) -> Learner:
     learner.model.restore(small["model"])
     learner.model.reserve(graph.ids.used)
     for name, table in _node_tables(learner).items():
-        table.restore((graph.slots_of(run.keys), run) for run in store.rows(name))
+        for run in store.rows(name):
+            table.restore(graph.slots_of(run.keys), run, is_stored=True)
     batch = small["batch"] | {name: graph.slots_of(small["batch"][name]) for name in SLOT_FIELDS}
     events_before = int(graph.stream["events"]) - len(batch["source"])
     learner.batch = learner.new_batch(events_before)

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
+import numpy as np
+
 from streamer.engine.learner import Learner
 from streamer.errors import StateError
 from streamer.queries.view import View
@@ -62,6 +64,8 @@ class Gate:
         learner = self._learner
         first = max(learner.slots_admitted, self._slots_admitted_early)
         if first < learner.graph.ids.used:
-            learner.model.admit(first, learner.graph.numbers[first:].copy())
+            learner.model.admit(
+                np.arange(first, learner.graph.ids.used), learner.graph.numbers[first:].copy()
+            )
             self._slots_admitted_early = learner.graph.ids.used
         return look(self._view)

@@ -257,7 +257,7 @@ class Learner:
             self._submit("model", self._admit, first, self.graph.numbers[first:].copy())
 
     def _admit(self, first: int, numbers: Array) -> None:
-        self.model.admit(first, numbers)
+        self.model.admit(first + np.arange(len(numbers)), numbers)
         self.slots_admitted = first + len(numbers)
 
     def _publish(self, slots: Array, occasion: int) -> None:

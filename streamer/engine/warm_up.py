@@ -24,7 +24,7 @@ def warm_up(settings: Settings) -> None:
     ids = pa.array(numbers).cast(pa.large_string())
     name = pa.repeat(ids[0], EVENTS)
     weight, yes = np.ones(EVENTS, np.float32), np.ones(EVENTS, np.bool_)
-    events = EventBatch(numbers, name, ids, name, name, name, weight, numbers, ~yes, yes, ids)
+    events = EventBatch(numbers, name, ids, name, name, name, weight, numbers, ~yes, ~yes, yes, ids)
     learner = Learner(settings, Graph(settings))
     try:
         learner.learn(events)

@@ -132,9 +132,10 @@ class Hawkes(Preset):
         term = self.targets.dots(examples.candidates, query.whole)
         loss = vector_losses(term, examples.repeats) @ share
         by_own, by_term, by_query = torch.autograd.grad(loss, [own, term, query.whole])
+        moved = examples.candidates * ~examples.stands_in
         return [
             (self.sources, dense_gradient(examples.source, by_own)),
-            (self.targets, RowGradient(examples.candidates, by_term, query.whole.detach())),
+            (self.targets, RowGradient(moved, by_term, query.whole.detach())),
             (self.targets, RowGradient(examples.history, query.history_weights, by_query)),
         ]
 

@@ -66,14 +66,13 @@ class Model:
         if self.encoding and self.encoding.encoder:
             self.encoding.encoder.weights.reserve(1 + 2 * relations)  # itself, and each direction
 
-    def admit(self, first_slot: int, numbers: Array) -> None:
+    def admit(self, slots: Array, numbers: Array) -> None:
         """Give new nodes their first rows."""
-        self.reserve(first_slot + len(numbers))
+        self.reserve(int(slots.max()) + 1)
         first = np.empty((len(numbers), self.settings.model.dim), np.float32)
         unit_vectors(self.settings.seed, numbers, first)
         rows = torch.from_numpy(first).to(self.device)
-        slots = torch.arange(first_slot, first_slot + len(numbers), device=self.device)
-        self.preset.admit(slots, rows)
+        self.preset.admit(torch.from_numpy(slots).to(self.device), rows)
 
     def score(self, arrays: Examples[Array]) -> Array:
         """Log-intensities, [B, C]."""

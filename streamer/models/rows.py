@@ -1,6 +1,6 @@
 """A table with a vector per node. Every gather and every update of rows goes through here."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,25 +100,34 @@ class RowTable:
         step = rate * summed * (energy + ENERGY_FLOOR).rsqrt()[:, None]
         self.assign(slots, self.gather(slots) - step)
 
+    def packed(self, slots: Array, keys: Array) -> PackedRows:
+        """A row is the vector, then its energy."""
+        index = torch.from_numpy(slots).to(self.device)
+        rows = torch.cat([self.gather(index), self.energy[index, None]], 1)
+        return PackedRows.of_equal_rows(keys, rows.cpu().numpy())
+
     def changed_rows(self, numbers: Array) -> Iterator[PackedRows]:
-        """A row is the vector, then its energy, keyed by `numbers[slot]`."""
+        """Keyed by `numbers[slot]`."""
         changed = np.flatnonzero(self.changed[: len(numbers)].cpu().numpy())
-        for run in runs_by_key(changed[changed != BLANK], numbers):
-            slots = torch.from_numpy(run).to(self.device)
-            rows = torch.cat([self.gather(slots), self.energy[slots, None]], 1).cpu().numpy()
-            offsets = np.arange(len(run) + 1) * rows.strides[0]
-            yield PackedRows(numbers[run], offsets, rows.reshape(-1).view(np.uint8))
+        for slots in runs_by_key(changed[changed != BLANK], numbers):
+            yield self.packed(slots, numbers[slots])
 
     def mark_stored(self) -> None:
         self.changed.zero_()
 
-    def restore(self, runs: Iterable[tuple[Array, PackedRows]]) -> None:
-        """Load packed rows into the slots that come with each run."""
-        for slots, run in runs:
-            rows = torch.from_numpy(run.data.view(np.float32).reshape(len(slots), -1))
-            index, rows = torch.from_numpy(slots).to(self.device).long(), rows.to(self.device)
-            self.values.index_copy_(0, index, rows[:, :-1])
-            self.energy.index_copy_(0, index, rows[:, -1])
+    def restore(self, slots: Array, run: PackedRows, *, is_stored: bool) -> None:
+        """The reverse of `packed`. Unless the rows are stored, the next commit will hold them."""
+        rows = torch.from_numpy(run.data.view(np.float32).reshape(len(slots), -1))
+        index, rows = torch.from_numpy(slots).to(self.device).long(), rows.to(self.device)
+        self.values.index_copy_(0, index, rows[:, :-1])
+        self.energy.index_copy_(0, index, rows[:, -1])
+        self.changed.index_fill_(0, index, not is_stored)
+
+    def wipe(self, slots: Array) -> None:
+        """Leave nothing for the slots' next owners."""
+        index = torch.from_numpy(slots).to(self.device).long()
+        for column in self.values, self.energy, self.changed:
+            column.index_fill_(0, index, 0)
 
     def plain_dots(self, slots: Tensor, queries: Tensor) -> Tensor:
         return (self.gather(slots) * queries[:, None]).sum(2)

@@ -109,6 +109,7 @@ def _edges(
         weight=weight,
         place=fields.scope.record,
         is_removal=is_removal,
+        is_erasure=np.zeros_like(is_removal),
         starts_record=np.ones(count, np.bool_),
         event_id=repeated(None, count),
         **texts,

@@ -130,6 +130,7 @@ def no_events() -> EventBatch:
         weight=np.empty(0, np.float32),
         place=numbers,
         is_removal=flags,
+        is_erasure=flags,
         starts_record=flags,
         **dict.fromkeys((*NAMES, "event_id"), repeated(None, 0)),
     )

@@ -82,6 +82,7 @@ def batch_of(events):
         weight=np.array([event.weight for event in events], np.float32),
         place=np.arange(len(events)),
         is_removal=np.zeros(len(events), np.bool_),
+        is_erasure=np.zeros(len(events), np.bool_),
         starts_record=np.ones(len(events), np.bool_),
         event_id=text([None] * len(events)),
     )

@@ -83,7 +83,7 @@ def filled(table_class, dim=DIM, seed=0, device=CPU):
 def new_model(device=CPU, seed=0, preset="hawkes"):
     model = Model(resolve({"model.dim": DIM, "model.preset": preset, "seed": seed}), device)
     model.follow_schema(RELATIONS, MAX_METAPATHS)
-    model.admit(BLANK + 1, np.arange(1, NODES + 1))
+    model.admit(np.arange(BLANK + 1, NODES + 1), np.arange(1, NODES + 1))
     return model
 
 

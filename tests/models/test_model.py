@@ -63,7 +63,7 @@ def test_blank_rows_stay_zero():
 
 def test_first_vectors_follow_the_seed_and_the_number_but_not_the_slot():
     model, other_seed = new_model(), new_model(seed=1)
-    model.admit(NODES + 1, np.array([7]))
+    model.admit(np.array([NODES + 1]), np.array([7]))
     assert torch.equal(model.preset.sources.values[NODES + 1], model.preset.sources.values[7])
     assert not torch.equal(model.preset.sources.values[1:8], other_seed.preset.sources.values[1:8])
     assert len(model.preset.sources.values[1 : NODES + 1].unique(dim=0)) > NODES // 2

@@ -138,7 +138,7 @@ def test_a_step_moves_the_nodes_involved_and_their_vectors_are_the_export(preset
 @each_preset
 def test_a_node_that_no_step_has_reached_scores_as_one_never_seen(preset):
     model, examples = scrambled(preset), examples_for(preset)
-    model.admit(NODES + 1, np.array([NODES + 1]))
+    model.admit(np.array([NODES + 1]), np.array([NODES + 1]))
     examples.candidates[:, :2] = BLANK, NODES + 1
     scores = model.score(examples)
     assert_allclose(scores[:, 0], scores[:, 1], rtol=1e-6)

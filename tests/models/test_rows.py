@@ -112,7 +112,7 @@ def test_changed_rows_are_keyed_by_number_and_come_back_into_other_slots(form):
 
     restored = form(table.values.shape[1], CPU)
     restored.reserve(NODES + 1)
-    restored.restore([(run.keys, run)])
+    restored.restore(run.keys, run, is_stored=True)
     assert torch.equal(restored.values[numbers[changed]], table.values[changed])
     assert torch.equal(restored.energy[numbers[changed]], table.energy[changed])
     table.mark_stored()
