@@ -12,48 +12,69 @@ NO_ROW = 0
 
 
 class RecordRows:
-    """Rows count from 1 in order of arrival, and keep that order through a restore."""
+    """Rows count from 1, with no gap. No result may depend on their order."""
 
     def __init__(self, width: int, dtype: DTypeLike) -> None:
         self.count = 0
         self.values = np.zeros((1, width), dtype)
-        self.slots = np.zeros(1, np.int32)  # by row
+        self._slots = np.zeros(1, np.int32)  # by row
         self._changed = np.zeros(1, np.bool_)  # by row
         self._rows = np.zeros(1, np.int32)  # by slot
-        self._stored = np.dtype([("row", "i8"), ("values", dtype, (width,))])
 
     def rows_of(self, slots: Array) -> Array:
         return np.where(slots < len(self._rows), self._rows.take(slots, mode="clip"), NO_ROW)
 
+    def has_rows(self, slots: Array) -> Array:
+        has_rows: Array = self.rows_of(slots) != NO_ROW
+        return has_rows
+
+    def slots(self) -> Array:
+        """Those that have a row, ascending."""
+        return np.flatnonzero(self._rows != NO_ROW).astype(np.int32)
+
+    def bytes_in_use(self) -> int:
+        return self.count * self.values.strides[0]
+
     def put(self, slots: Array, values: Array) -> None:
         """Of a slot's several mentions, the last one holds."""
-        distinct, first = np.unique(slots, return_index=True)
-        new = slots[np.sort(first[self.rows_of(distinct) == NO_ROW])]
-        self._place(new, self.count + 1 + np.arange(len(new)))
-        last = len(slots) - 1 - np.unique(slots[::-1], return_index=True)[1]
+        distinct, from_end = np.unique(slots[::-1], return_index=True)
+        self._add(distinct[~self.has_rows(distinct)])
         rows = self._rows[distinct]
-        self.values[rows], self._changed[rows] = values[last], True
+        self.values[rows], self._changed[rows] = values[len(slots) - 1 - from_end], True
+
+    def packed(self, slots: Array, keys: Array) -> PackedRows:
+        """A slot with no row gets an empty one."""
+        rows = self.rows_of(slots)
+        offsets = np.concatenate([[0], (rows != NO_ROW).cumsum()]) * self.values.strides[0]
+        return PackedRows(keys, offsets, self.values[rows[rows != NO_ROW]].ravel().view(np.uint8))
 
     def changed_rows(self, numbers: Array) -> Iterator[PackedRows]:
-        for slots in runs_by_key(self.slots[self._changed].astype(np.int64), numbers):
-            stored = np.empty(len(slots), self._stored)
-            stored["row"] = self._rows[slots]
-            stored["values"] = self.values[stored["row"]]
-            offsets = np.arange(len(slots) + 1) * stored.itemsize
-            yield PackedRows(numbers[slots], offsets, stored.view(np.uint8))
+        for slots in runs_by_key(self._slots[self._changed].astype(np.int64), numbers):
+            yield self.packed(slots, numbers[slots])
 
     def mark_stored(self) -> None:
         self._changed[:] = False
 
     def restore(self, slots: Array, run: PackedRows, *, is_stored: bool) -> None:
-        stored = run.data.view(self._stored)
-        self._place(slots, stored["row"])
-        self.values[stored["row"]] = stored["values"]
+        self.put(slots, run.data.view(self.values.dtype).reshape(len(slots), -1))
+        self._changed[self._rows[slots]] = not is_stored
 
-    def _place(self, slots: Array, rows: Array) -> None:
-        self.count = int(rows.max(initial=self.count))
-        self.values, self.slots, self._changed = (
-            with_room(each, self.count + 1) for each in (self.values, self.slots, self._changed)
+    def wipe(self, slots: Array) -> None:
+        """The last rows move into the gaps."""
+        slots = slots[self.has_rows(slots)]
+        rows, count = self._rows[slots], self.count - len(slots)
+        gaps = rows[rows <= count]
+        moved = np.setdiff1d(np.arange(count + 1, self.count + 1), rows)
+        for column in self.values, self._slots, self._changed:
+            column[gaps] = column[moved]
+        self._changed[count + 1 : self.count + 1], self.count = False, count
+        self._rows[slots], self._rows[self._slots[gaps]] = NO_ROW, gaps
+
+    def _add(self, slots: Array) -> None:
+        rows = self.count + 1 + np.arange(len(slots))
+        self.count += len(slots)
+        self.values, self._slots, self._changed = (
+            with_room(each, self.count + 1) for each in (self.values, self._slots, self._changed)
         )
         self._rows = with_room(self._rows, int(slots.max(initial=0)) + 1)
-        self._rows[slots], self.slots[rows] = rows, slots
+        self._rows[slots], self._slots[rows] = rows, slots

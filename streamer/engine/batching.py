@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from streamer.examples import (
+    BLANK,
     DEFAULT_READING,
     SLOT_FIELDS,
     Examples,
@@ -82,14 +83,16 @@ class OpenBatch:
         self.size = stop
         return rows_of(self._examples, start, stop)
 
-    def arrays(self, numbers: Array) -> dict[str, Array]:
-        """For a commit, with nodes named by number: slots do not outlast the process."""
-        blocks = self.examples._asdict()
-        blocks |= {name: numbers[blocks[name]] for name in SLOT_FIELDS}
-        return blocks | {"open_times": self._open_times}
+    def mask(self, slots: Array) -> None:
+        """Blank these nodes, whose slots are about to be vacated."""
+        for name in SLOT_FIELDS:
+            block = getattr(self.examples, name)
+            block[np.isin(block, slots)] = BLANK
+
+    def arrays(self) -> dict[str, Array]:
+        return self.examples._asdict() | {"open_times": self._open_times}
 
     def restore(self, arrays: Mapping[str, Array]) -> None:
-        """The reverse of `arrays`, once the numbers in them have been turned into slots."""
         self._open_times = arrays["open_times"]
         rows = self._more_rows(len(arrays["source"]))
         for name, block in rows._asdict().items():

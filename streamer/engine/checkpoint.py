@@ -5,34 +5,34 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from streamer.config import Settings
+from streamer.engine.expiry import Expiry
 from streamer.engine.learner import Learner
 from streamer.engine.ledger import Ledger
 from streamer.engine.opening import HEADER_BLOB, Header
 from streamer.engine.rehearsal import RehearsalCredit
 from streamer.engine.repeats import Repeats
-from streamer.examples import SLOT_FIELDS
+from streamer.engine.spill import TypeTally
+from streamer.errors import StateError
 from streamer.graph import saving
 from streamer.graph.graph import Graph
-from streamer.models.rows import RowTable
+from streamer.kernels import Array
 from streamer.packed import PackedRows, pack_arrays, unpack_arrays
-from streamer.record_rows import RecordRows
 from streamer.sources.times import TimeBase
-from streamer.store.store import Store
+from streamer.store.store import RESTORE, Store
 
 REPEATS_TABLE = "repeats"
 
 
 class Changes(NamedTuple):
+    """The arguments of `Store.commit`."""
+
     tables: Mapping[str, Iterable[PackedRows]]
     blobs: Mapping[str, bytes]
-
-
-def _node_tables(learner: Learner) -> dict[str, RowTable | RecordRows]:
-    encoding = learner.model.encoding
-    of_features = encoding.tables() if encoding else {}
-    return {**learner.model.tables, **of_features, **learner.records.tables()}
+    deleted: Mapping[str, Array]
+    keyed: Mapping[str, Mapping[bytes, bytes | None]]
 
 
 def changes(
@@ -42,10 +42,11 @@ def changes(
 
     The model catches up first. The open batch stays open, and is stored as it is.
     """
-    graph, model = learner.graph, learner.model
+    graph, model, residence = learner.graph, learner.model, learner.residence
+    lists = learner.housekeeping.lists
     learner.settle()
-    tables = saving.changed_rows(graph)
-    for name, table in _node_tables(learner).items():
+    tables = saving.changed_rows(graph, lists)
+    for name, table in learner.residence.tables().items():
         tables[name] = table.changed_rows(graph.numbers)
     tables[REPEATS_TABLE] = repeats.changed_rows()
     header = Header(
@@ -59,37 +60,58 @@ def changes(
     )
     blobs = {
         HEADER_BLOB: msgspec.json.encode(header),
-        "graph": pack_arrays(saving.small_arrays(graph)),
+        "graph": pack_arrays(saving.small_arrays(graph, lists)),
         "model": pack_arrays(model.small_arrays()),
-        "batch": pack_arrays(learner.batch.arrays(graph.numbers)),
-        "records": learner.records.to_blob(graph.numbers),
+        "batch": pack_arrays(learner.batch.arrays()),
+        "records": learner.records.to_blob(),
+        "spill": msgspec.json.encode((residence.spill.by_type, learner.housekeeping.expiry)),
     }
-    return Changes(tables, blobs)
+    deleted = {name: np.concatenate(keys) for name, keys in residence.deleted.items()}
+    keyed = {table.name: table.changes for table in residence.spill.tables}
+    return Changes(tables, blobs, deleted, keyed)
 
 
 def mark_stored(learner: Learner, repeats: Repeats) -> None:
+    """The changes are a commit's now. Once it is in the store, call `mark_written`."""
     repeats.mark_stored()
-    saving.mark_stored(learner.graph)
-    for table in _node_tables(learner).values():
+    saving.mark_stored(learner.graph, learner.housekeeping.lists)
+    learner.residence.deleted.clear()
+    for overlay in learner.residence.spill.tables:
+        overlay.hand_over()
+    for table in learner.residence.tables().values():
         table.mark_stored()
 
 
-def restore(store: Store, header: Header, settings: Settings) -> Learner:
+def mark_written(learner: Learner) -> None:
+    for overlay in learner.residence.spill.tables:
+        overlay.settle()
+
+
+def restore(store: Store, header: Header, settings: Settings, times: TimeBase) -> Learner:
+    """Loads the nodes that were in memory, each into the slot that it had."""
+    if (spill := store.blob("spill")) is None:
+        raise StateError(f"{store.folder}: the state has no list of its spilled nodes; {RESTORE}")
     small = {name: unpack_arrays(store.blob(name) or b"") for name in ("graph", "model", "batch")}
     graph = Graph(settings, header.schema)
-    saving.restore(graph, small["graph"], store.rows)
-    learner = Learner(settings, graph)
-    learner.credit = RehearsalCredit(**header.rehearsal)
-    learner.records.waiting = graph.slots_of(learner.records.restore(store.blob("records") or b""))
-    learner.share_records()
-    learner.settle()
-    learner.model.restore(small["model"])
-    learner.model.reserve(graph.ids.used)
-    for name, table in _node_tables(learner).items():
-        for run in store.rows(name):
-            table.restore(graph.slots_of(run.keys), run, is_stored=True)
-    batch = small["batch"] | {name: graph.slots_of(small["batch"][name]) for name in SLOT_FIELDS}
-    events_before = int(graph.stream["events"]) - len(batch["source"])
-    learner.batch = learner.new_batch(events_before)
-    learner.batch.restore(batch)
+    learner = Learner(settings, graph, store, times)
+    try:
+        saving.restore(graph, learner.housekeeping.lists, small["graph"], store.rows)
+        learner.residence.spill.by_type, learner.housekeeping.expiry = msgspec.json.decode(
+            spill, type=tuple[dict[int, TypeTally], Expiry]
+        )
+        learner.credit = RehearsalCredit(**header.rehearsal)
+        learner.records.restore(store.blob("records") or b"")
+        learner.share_records()
+        learner.settle()
+        learner.model.restore(small["model"])
+        learner.model.reserve(graph.ids.used)
+        for name, table in learner.residence.tables().items():
+            for run in store.rows(name):
+                table.restore(graph.slots_of(run.keys), run, is_stored=True)
+    except BaseException:
+        learner.trainer.stop()
+        raise
+    graph.resume(small["graph"]["returning"])
+    learner.batch = learner.new_batch(int(graph.stream["events"]) - len(small["batch"]["source"]))
+    learner.batch.restore(small["batch"])
     return learner

@@ -9,6 +9,7 @@ from typing import Any
 from streamer.config import seconds
 from streamer.engine import checkpoint
 from streamer.engine.checkpoint import Changes
+from streamer.engine.gate import Gate
 from streamer.engine.learner import Learner
 from streamer.engine.ledger import Ledger
 from streamer.engine.repeats import Repeats
@@ -28,9 +29,10 @@ class Committer:
         ledger: Ledger,
         times: TimeBase,
         repeats: Repeats,
+        gate: Gate,
     ) -> None:
         self._store, self._learner, self._ledger, self._times = store, learner, ledger, times
-        self._repeats = repeats
+        self._repeats, self._gate = repeats, gate
         self.interval_seconds = seconds(learner.settings.commit.every)
         self.has_changes = False
         self.uncommitted_events = 0
@@ -48,7 +50,8 @@ class Committer:
         return time.monotonic() - self._durable_as_of
 
     def is_due(self) -> bool:
-        return not self._is_held and self.age_seconds() >= self.interval_seconds
+        is_crowded = bool(self._store) and self._learner.housekeeping.wants_commit
+        return not self._is_held and (is_crowded or self.age_seconds() >= self.interval_seconds)
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -69,7 +72,8 @@ class Committer:
         self._finish_writing()
         if self._store and self.has_changes:
             self._write(self._store, self._changes(status()), self._ledger.positions)
-            checkpoint.mark_stored(self._learner, self._repeats)
+            self._mark_stored()
+            checkpoint.mark_written(self._learner)
         self.has_changes, self.uncommitted_events = False, 0
         self._durable_as_of = time.monotonic()
 
@@ -78,14 +82,15 @@ class Committer:
         if not (self._store and self.has_changes) or (self._writing and not self._writing.done()):
             return
         self._finish_writing()
-        tables, blobs = self._changes(status())
-        copy = Changes({name: list(runs) for name, runs in tables.items()}, blobs)
-        checkpoint.mark_stored(self._learner, self._repeats)
+        changes = self._changes(status())
+        copy = changes._replace(tables={name: list(runs) for name, runs in changes.tables.items()})
+        self._mark_stored()
         self.has_changes, self.uncommitted_events = False, 0
         store, positions, copied_at = self._store, dict(self._ledger.positions), time.monotonic()
 
         def write() -> None:
             self._write(store, copy, positions)
+            checkpoint.mark_written(self._learner)
             self._durable_as_of = copied_at
 
         self._writing = self._background.submit(write)
@@ -95,10 +100,16 @@ class Committer:
 
     def _changes(self, status: dict[str, Any]) -> Changes:
         further = {name: blob() for name, blob in self.riders.items()}
-        tables, blobs = checkpoint.changes(
-            self._learner, self._ledger, self._times, self._repeats, status
-        )
-        return Changes(tables, {**blobs, **further})
+        with self._gate.held():
+            changes = checkpoint.changes(
+                self._learner, self._ledger, self._times, self._repeats, status
+            )
+        tables = {name: self._gate.stepping(runs) for name, runs in changes.tables.items()}
+        return changes._replace(tables=tables, blobs={**changes.blobs, **further})
+
+    def _mark_stored(self) -> None:
+        with self._gate.held():
+            checkpoint.mark_stored(self._learner, self._repeats)
 
     def _finish_writing(self) -> None:
         # A failed copy took its changes with it, so its error stops every later commit too.
@@ -108,5 +119,5 @@ class Committer:
 
     def _write(self, store: Store, changes: Changes, positions: Positions) -> None:
         with self._learner.timings.of("commit"):
-            store.commit(changes.tables, changes.blobs)
+            store.commit(*changes)
         self.on_commit(positions)

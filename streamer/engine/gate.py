@@ -1,12 +1,11 @@
 """Lets a query see the learner between two changes, without waiting for a commit or an export."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from typing import TypeVar
-
-import numpy as np
 
 from streamer.engine.learner import Learner
 from streamer.errors import StateError
@@ -21,10 +20,11 @@ class Gate:
 
     def __init__(self, learner: Learner, times: TimeBase) -> None:
         self._learner = learner
-        self._view = View(learner.graph, learner.model, times, lambda: learner.credit.walks)
+        self._view = View(
+            learner.graph, learner.model, times, lambda: learner.credit.walks, learner.residence
+        )
         self._lock, self._turnstile = threading.Lock(), threading.Lock()
         self._holder: int | None = None
-        self._slots_admitted_early = 0
         self._refusal: str | None = None
 
     @property
@@ -60,12 +60,17 @@ class Gate:
             return self._learner.trainer.run_next(partial(self._with_every_row, look))
 
     def _with_every_row(self, look: Callable[[View], Result]) -> Result:
-        """A new node's rows may still be queued. That step will only write the same ones again."""
-        learner = self._learner
-        first = max(learner.slots_admitted, self._slots_admitted_early)
-        if first < learner.graph.ids.used:
-            learner.model.admit(
-                np.arange(first, learner.graph.ids.used), learner.graph.numbers[first:].copy()
-            )
-            self._slots_admitted_early = learner.graph.ids.used
-        return look(self._view)
+        """The rows of a node that has just come may still be queued."""
+        self._learner.residence.receive_arrivals()
+        with self._learner.residence.hosting():
+            return look(self._view)
+
+    def stepping(self, items: Iterable[Result]) -> Iterator[Result]:
+        """Each item is made while the gate is held, so never while a query's guests are in."""
+        items = iter(items)
+        while True:
+            with self.held():
+                made = list(islice(items, 1))
+            if not made:
+                return
+            yield made.pop()

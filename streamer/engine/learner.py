@@ -10,17 +10,23 @@ import pyarrow as pa
 from streamer.config import Settings
 from streamer.engine.batching import OpenBatch
 from streamer.engine.foresight import Foresight
+from streamer.engine.housekeeping import Housekeeping
 from streamer.engine.node_records import MOST_WAITING, NodeRecords
 from streamer.engine.ranking import LiveRanking
 from streamer.engine.rehearsal import ENCODED_WALKS, LESSON_SIZE, RehearsalCredit
+from streamer.engine.removals import Removals
+from streamer.engine.residence import Residence
 from streamer.engine.timings import Timings
 from streamer.engine.trainer import Trainer
 from streamer.events import EventBatch, NodeBatch
-from streamer.examples import Examples, Lesson
+from streamer.examples import BLANK, Examples, Lesson
 from streamer.graph.graph import Graph
+from streamer.graph.ids import packed_ids, texts_of
 from streamer.graph.schema import UNKNOWN, Relation
 from streamer.kernels import Array
 from streamer.models.model import Model, choose_device
+from streamer.sources.times import TimeBase
+from streamer.store import Store
 
 # Bounds the memory of examples that are only scored.
 CANDIDATES_PER_READ = 65536
@@ -31,22 +37,22 @@ def _taken(events: EventBatch, rows: Array) -> EventBatch:
     return events if len(rows) == len(events) else events[rows]
 
 
-class Removals(NamedTuple):
-    events: EventBatch
-    rows: Array
-    follows: Array  # the rank of the added event before each
-
-    def following(self, start: int, stop: int) -> tuple[EventBatch, Array] | None:
-        """Those that follow these added events, with ranks counted from `start`."""
-        part = slice(*np.searchsorted(self.follows, (start, stop)))
-        rows = self.rows[part]
-        return (self.events[rows], self.follows[part] - start) if len(rows) else None
+class Outcome(NamedTuple):
+    refused: Array  # rows, for the limit on relations
+    scores: Array
+    erased: Array  # the rows of the erasures that found a node
 
 
 class Learner:
     """Only the trainer's thread touches `model`, unless the trainer has been drained."""
 
-    def __init__(self, settings: Settings, graph: Graph) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        graph: Graph,
+        store: Store | None = None,
+        times: TimeBase | None = None,
+    ) -> None:
         self.settings = settings
         self.graph = graph
         self.model = Model(settings, choose_device(settings.device))
@@ -57,16 +63,19 @@ class Learner:
         self.credit = RehearsalCredit()
         self.records = NodeRecords()
         self.batch = self.new_batch(0)
-        self.slots_with_rows = graph.ids.used
-        self.slots_admitted = graph.ids.used  # as above, less those that wait in the queue
+        self.residence = Residence(graph, self.model, self.records.labelled, self.trainer, store)
+        self.housekeeping = Housekeeping(
+            settings, graph, self.model, self.residence, times or TimeBase()
+        )
         self.may_rehearse = settings.rehearsal.enabled and self.model.preset.revisits_graph
+        self._erased: list[Array] = []
         self.is_frozen = False  # the graph moves on, the model does not
         self._share_schema()
 
     def learn(
         self, events: EventBatch, rivals: pa.Array | None = None, rows: Array | None = None
-    ) -> tuple[Array, Array]:
-        """Returns the rows refused for the limit on relations, and the scores for `rivals`.
+    ) -> Outcome:
+        """Add, remove and erase, in the order of the rows.
 
         `rivals` holds K other targets for each event. The scores, [events, 1 + K, 2] with the true
         target first, are `Model.score_terms` just before each event was added; NaN if it was not.
@@ -82,15 +91,14 @@ class Learner:
         self.foresight.begin(added)
         if rivals is not None and len(added) < len(events):
             rivals = rivals.take((added[:, None] * each + np.arange(each)).ravel())
-        removals = Removals(events, removed, np.searchsorted(added, removed) - 1)
-        if leading := removals.following(-1, 0):
-            self.graph.remove(leading[0])
+        removals, self._erased = Removals(events, removed, added), [removed[:0]]
+        self._take_out(removals, -1)
         scored = self._learn_in_slices(
             _taken(events, added), relation, new_relations, removals, rivals, each
         )
         if scored:
             scores[added] = np.concatenate([future.result() for future in scored])
-        return refused, scores
+        return Outcome(refused, scores, np.concatenate(self._erased))
 
     def learn_nodes(self, nodes: NodeBatch) -> list[tuple[int, str]]:
         """Returns the rows that were refused, each with its reason. They create no node."""
@@ -108,7 +116,11 @@ class Learner:
             start += len(rows) + len(reasons)
             if len(rows):
                 self._add_records(nodes, rows)
-            if len(self.records.waiting) == MOST_WAITING:
+            if len(self.records.waiting) < MOST_WAITING:
+                continue
+            if self.graph.resident > self.housekeeping.limit():
+                self.close_batch()
+            else:
                 self._refresh_waiting()
         return list(refused.items())
 
@@ -123,10 +135,37 @@ class Learner:
 
     def close_batch(self) -> None:
         """Hand the open batch to the model, with the rehearsal that is due under load."""
-        self._refresh_waiting()
-        examples, count = self.batch.examples, self.batch.size
-        if not count:
+        if not self.has_open_work:
             return
+        self.housekeeping.list_returning()
+        self._refresh_waiting()
+        if self.batch.size:
+            self._step_on_batch()
+        with self.timings.of("spill"):
+            self.housekeeping.tidy()
+
+    @property
+    def has_open_work(self) -> bool:
+        return bool(self.batch.size or len(self.records.waiting) or len(self.graph.returning))
+
+    def rehearsal_steps_left(self) -> int:
+        return self.credit.steps_left(self.graph.resident) if self.may_rehearse else 0
+
+    def rehearse_once(self) -> None:
+        if self.model.preset.revisits_graph:
+            self._rehearse(self.credit.due_when_idle(self.graph.resident), is_idle=True)
+
+    def settle(self) -> None:
+        """Wait until the model has taken every step due, and has a row for every node."""
+        self._admit_new_nodes()
+        self.trainer.drain()
+
+    @property
+    def nodes(self) -> int:
+        return self.graph.resident + len(self.residence)
+
+    def _step_on_batch(self) -> None:
+        examples, count = self.batch.examples, self.batch.size
         events = int(self.graph.stream["events"])
         is_hurried = self.batch.is_hurried
         self.batch = self.new_batch(events)
@@ -141,26 +180,10 @@ class Learner:
         if self.model.preset.revisits_graph:
             self._publish(np.stack([examples.source, examples.candidates[:, 0]]), events)
         if self.may_rehearse:
-            self.credit.earn(count, self.nodes)
-            self._rehearse(self.credit.due_under_load(self.nodes))
+            self.credit.earn(count, self.graph.resident)
+            self._rehearse(self.credit.due_under_load(self.graph.resident))
             if is_hurried:
-                self._rehearse(self.credit.due_when_hurried(self.nodes))
-
-    def rehearsal_steps_left(self) -> int:
-        return self.credit.steps_left(self.nodes) if self.may_rehearse else 0
-
-    def rehearse_once(self) -> None:
-        if self.model.preset.revisits_graph:
-            self._rehearse(self.credit.due_when_idle(self.nodes), is_idle=True)
-
-    def settle(self) -> None:
-        """Wait until the model has taken every step due, and has a row for every node."""
-        self._admit_new_nodes()
-        self.trainer.drain()
-
-    @property
-    def nodes(self) -> int:
-        return int(self.graph.stream["nodes"])
+                self._rehearse(self.credit.due_when_hurried(self.graph.resident))
 
     def _learn_in_slices(
         self,
@@ -171,7 +194,7 @@ class Learner:
         rivals: pa.Array | None,
         each: int,
     ) -> list[Future[Array]]:
-        """A slice ends with its batch, and before a new relation, which may bring new paths."""
+        """A slice ends with its batch, at an erasure, and before a new relation with its paths."""
         scored: list[Future[Array]] = []
         start, arriving = 0, iter(new_relations)
         while start < len(events):
@@ -179,6 +202,7 @@ class Learner:
             if not room:
                 self.close_batch()
                 continue
+            room = min(room, removals.next_break(start) - start)
             if relation[start] == len(self.graph.schema.relations):
                 self.graph.add_relation(next(arriving))
                 self._share_schema()
@@ -188,24 +212,70 @@ class Learner:
             others = _NO_RIVALS if self.foresight.is_on else None
             if rivals is not None:
                 others = rivals[start * each : stop * each]
-            with self.timings.of("graph"):
-                probes = self.graph.learn(
-                    events[start:stop],
-                    relation[start:stop],
-                    rows,
-                    others,
-                    self.batch.features_one_in,
-                    removals.following(start, stop),
-                )
-            if others is not None:
-                self._admit_new_nodes()
-                terms = self.trainer.submit(self.model.score_terms, probes)
-                if rivals is not None:
-                    scored.append(terms)
-                if self.foresight.is_on:
-                    self.foresight.add(probes, terms, self.graph.stream)
+            within = removals.within(start, stop)
+            if within and len(self.residence):
+                self._bring_in(removals.with_added(start, stop))
+            with self.residence.hosting():
+                with self.timings.of("graph"):
+                    probes = self.graph.learn(
+                        events[start:stop],
+                        relation[start:stop],
+                        rows,
+                        others,
+                        self.batch.features_one_in,
+                        within,
+                    )
+                if others is not None:
+                    self._admit_new_nodes()
+                    terms = self.trainer.submit(self.model.score_terms, probes)
+                    if rivals is not None:
+                        scored.append(terms)
+                    if self.foresight.is_on:
+                        self.foresight.add(probes, terms, self.graph.stream)
+            self._take_out(removals, stop - 1)
             start = stop
         return scored
+
+    def _take_out(self, removals: Removals, rank: int) -> None:
+        """Apply what follows one added event."""
+        for rows in removals.after(rank):
+            events = removals.events[rows]
+            if events.is_erasure[0]:
+                self._erased.append(rows[self._erase(events)])
+                continue
+            if len(self.residence):
+                self._bring_in(events)
+            self.graph.remove(events)
+
+    def _bring_in(self, events: EventBatch) -> None:
+        """Slots for the events' nodes, in order. A removal brings nodes back, but creates none."""
+        src_type, _, dst_type = self.graph.names_of(events)
+        ends, rows = (
+            ((src_type, events.src), (dst_type, events.dst)),
+            np.flatnonzero(events.is_removal),
+        )
+        wanted = np.ones((2, len(events)), np.bool_)
+        wanted[:, rows] = [
+            self.residence.is_spilled(kind[rows], ids.take(rows)) for kind, ids in ends
+        ]
+        self.graph.intern(*(texts_of(*end) for end in ends), wanted=wanted)
+
+    def _erase(self, events: EventBatch) -> Array:
+        """Returns the rows that found a node; of those that name the same one, the first."""
+        types = self.graph.names_of(events)[0]
+        names = packed_ids(types, events.src, types).values()
+        rows = np.array(
+            sorted({name: row for row, name in reversed(list(enumerate(names)))}.values())
+        )
+        types, ids = types[rows], events.src.take(rows)
+        slots = self.graph.ids.look_up(texts_of(types, ids))
+        is_found = (slots != BLANK) | self.residence.forget_spilled(types, ids)
+        if len(slots := slots[slots != BLANK]):
+            self.batch.mask(slots)
+            self.records.waiting[np.isin(self.records.waiting, slots)] = BLANK
+            self.residence.forget(slots)
+        found: Array = rows[is_found]
+        return found
 
     def _submit(self, stage: str, step: Callable[..., object], *arguments: object) -> None:
         self.trainer.submit(self.timings.of(stage)(step), *arguments)
@@ -237,7 +307,7 @@ class Learner:
             self._admit_new_nodes()  # their neighbours may be newer than any row
             self._publish(slots, int(self.graph.stream["events"]))
             if self.may_rehearse:
-                self.credit.earn_for_records(len(slots), labels, self.nodes)
+                self.credit.earn_for_records(len(slots), labels, self.graph.resident)
 
     def _lesson(self, most: int, occasion: int) -> Lesson | None:
         if not self.records.labelled.count:
@@ -252,21 +322,17 @@ class Learner:
         self.trainer.submit(self.model.follow_schema, len(schema.relations), len(schema.paths))
 
     def _admit_new_nodes(self) -> None:
-        first, self.slots_with_rows = self.slots_with_rows, self.graph.ids.used
-        if first < self.slots_with_rows:
-            self._submit("model", self._admit, first, self.graph.numbers[first:].copy())
-
-    def _admit(self, first: int, numbers: Array) -> None:
-        self.model.admit(first + np.arange(len(numbers)), numbers)
-        self.slots_admitted = first + len(numbers)
+        if self.residence.has_arrivals:
+            self._submit("model", self.residence.receive_arrivals)
 
     def _publish(self, slots: Array, occasion: int) -> None:
         with self.timings.of("sampling"):
             sample = self.graph.sample(slots, occasion)
-        self._submit("encoder", self.model.publish, sample)
+        if len(sample.centre):  # or else all have been erased
+            self._submit("encoder", self.model.publish, sample)
 
     def _rehearse(self, groups: int, is_idle: bool = False) -> None:
-        if groups:
+        if groups and self.graph.resident:
             self._admit_new_nodes()
             # Negative, so that no occasion of a batch is repeated.
             occasion, starts = -1 - self.credit.walks, None
@@ -277,6 +343,6 @@ class Learner:
             lesson = self._lesson(LESSON_SIZE, occasion)
             self._submit("rehearsal", self.model.rehearse, walks, starts, lesson)
             # `mean` reaches further with each refresh. The others need only the last one.
-            if not starts or not is_idle or self.credit.is_in_last_round(self.nodes):
+            if not starts or not is_idle or self.credit.is_in_last_round(self.graph.resident):
                 self._publish(walks.start, occasion)
             self.credit.spend(groups)

@@ -69,8 +69,8 @@ class NodeRecords:
     def draw_labelled(self, most: int, seed: int, occasion: int) -> tuple[Array, Array]:
         """Distinct slots, and their labels."""
         draws, count = np.random.default_rng([seed, occasion % 2**64, LESSON]), self.labelled.count
-        rows = 1 + draws.choice(count, min(most, count), replace=False)
-        return self.labelled.slots[rows], self.labelled.values[rows, 0]
+        slots = self.labelled.slots()[draws.choice(count, min(most, count), replace=False)]
+        return slots, self.labelled.values[self.labelled.rows_of(slots), 0]
 
     def sizes(self, type_ids: Mapping[str, int]) -> tuple[dict[int, int], dict[int, int]]:
         """By type: the length of features, and the number of labels, where there are any."""
@@ -78,19 +78,13 @@ class NodeRecords:
         widths = {kind: each.width for kind, each in facts.items() if each.width}
         return widths, {kind: len(each.labels) for kind, each in facts.items() if each.labels}
 
-    def tables(self) -> dict[str, RecordRows]:
-        return {"labels": self.labelled}
+    def to_blob(self) -> bytes:
+        return msgspec.json.encode((self.types, self.waiting.tolist(), self.waiting_labels))
 
-    def to_blob(self, numbers: Array) -> bytes:
-        return msgspec.json.encode(
-            (self.types, numbers[self.waiting].tolist(), self.waiting_labels)
-        )
-
-    def restore(self, blob: bytes) -> Array:
-        """Returns the numbers of the nodes that wait, for the caller to turn into slots."""
+    def restore(self, blob: bytes) -> None:
         form = tuple[dict[str, TypeFacts], list[int], int]
         self.types, waiting, self.waiting_labels = msgspec.json.decode(blob, type=form)
-        return np.array(waiting, np.int64)
+        self.waiting = np.array(waiting, np.int32)
 
     def _objection(self, name: str, width: int | None, label: str | None) -> str | None:
         if name not in self.types and len(self.types) >= MOST_TYPES:

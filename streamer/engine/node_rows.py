@@ -1,6 +1,6 @@
 """Every node as a row of a table. All exports get their nodes from the one walk here."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from streamer.engine.gate import Gate
 from streamer.engine.learner import Learner
+from streamer.engine.spill import Node
 from streamer.examples import BLANK
 from streamer.graph.layout import Events
 from streamer.graph.schema import Relation
+from streamer.queries.arrays import parts_of
 from streamer.sources.times import TimeBase
 
 Array = NDArray[Any]
@@ -29,8 +32,8 @@ class NodeRows:
     Each method gives at least one batch, which may be empty, so that the columns are known.
     """
 
-    def __init__(self, learner: Learner, times: TimeBase) -> None:
-        self._learner, self._times = learner, times
+    def __init__(self, learner: Learner, times: TimeBase, gate: Gate) -> None:
+        self._learner, self._times, self._gate = learner, times, gate
 
     def embeddings(
         self, types: Collection[str] | None = None, min_events: int = 0
@@ -39,14 +42,13 @@ class NodeRows:
 
         Once a record has had a label, there are also `predicted_label` and `confidence`.
         """
-        for slots in self._walk(types, min_events):
+
+        def rows(slots: Array) -> pa.RecordBatch:
             nodes = self._learner.graph.arrays.nodes
             vectors = self._learner.trainer.run(self._learner.model.vectors, _or_blank(slots))
-            events, last_seen = (
-                nodes["events"][slots],
-                self._times.column(nodes["last_seen"][slots]),
-            )
-            yield self._named(
+            events = nodes["events"][slots]
+            last_seen = self._times.column(nodes["last_seen"][slots] * (events > 0))
+            return self._named(
                 slots,
                 vector=_vector_column(vectors[: len(slots)]),
                 events=events,
@@ -55,10 +57,13 @@ class NodeRows:
                 number=nodes["number"][slots],
             )
 
+        return self._walk(types, min_events, rows)
+
     def queries(self, relation: Relation, time: int, min_events: int) -> Iterator[pa.RecordBatch]:
         """`type`, `id` and `vector` of each possible source, as if it acted at `time`."""
         graph, model = self._learner.graph, self._learner.model
-        for slots in self._walk([relation.src_type], min_events):
+
+        def rows(slots: Array) -> pa.RecordBatch:
             sources = _or_blank(slots)
             events = Events(
                 time=np.full(len(sources), time, np.int64),
@@ -69,17 +74,25 @@ class NodeRows:
             )
             examples = graph.read_slots(events, np.zeros((len(sources), 0), np.int32))
             vectors = self._learner.trainer.run(model.queries, examples)
-            yield self._named(slots, vector=_vector_column(vectors[: len(slots)]))
+            return self._named(slots, vector=_vector_column(vectors[: len(slots)]))
+
+        return self._walk([relation.src_type], min_events, rows)
 
     def targets(self, relation: Relation, min_events: int) -> Iterator[pa.RecordBatch]:
         """The other side of `queries`: their inner products are the model's vector terms."""
-        for slots in self._walk([relation.dst_type], min_events):
+
+        def rows(slots: Array) -> pa.RecordBatch:
             vectors = self._learner.model.target_vectors(_or_blank(slots))
-            yield self._named(slots, vector=_vector_column(vectors[: len(slots)]))
+            return self._named(slots, vector=_vector_column(vectors[: len(slots)]))
+
+        return self._walk([relation.dst_type], min_events, rows)
 
     def count_seen_since(self, time: int) -> int:
-        last_seen = self._learner.graph.arrays.nodes["last_seen"]
-        return sum(int((last_seen[slots] >= time).sum()) for slots in self._walk(None, 1))
+        graph = self._learner.graph
+        with self._gate.held():
+            nodes = graph.arrays.nodes[: graph.ids.used]
+            resident = np.count_nonzero((nodes["last_seen"] >= time) & (nodes["events"] > 0))
+        return int(resident) + self._learner.residence.spill.count_seen_since(time)
 
     def next_time(self) -> int:
         return self._learner.graph.next_time()
@@ -108,15 +121,43 @@ class NodeRows:
             "confidence": pa.array(confidence, from_pandas=True),
         }
 
-    def _walk(self, types: Collection[str] | None, min_events: int) -> Iterator[Array]:
-        self._learner.settle()
-        graph = self._learner.graph
+    def _walk(
+        self,
+        types: Collection[str] | None,
+        min_events: int,
+        rows: Callable[[Array], pa.RecordBatch],
+    ) -> Iterator[pa.RecordBatch]:
+        learner, graph = self._learner, self._learner.graph
         is_wanted = np.array([types is None or name in types for name in graph.schema.types], bool)
-        for start in range(0, graph.ids.used, NODES_PER_BATCH):
-            stop = min(start + NODES_PER_BATCH, graph.ids.used)
-            slots = np.arange(max(start, BLANK + 1), stop, dtype=np.int32)
-            is_active = graph.arrays.nodes["events"][slots] >= min_events
-            yield slots[is_wanted[graph.ids.types[slots]] & is_active]
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            learner.settle()
+            for resident, spilled in self._parts():
+                with learner.residence.hosting():
+                    slots = np.concatenate([resident, learner.residence.host(spilled)])
+                    slots = slots[np.argsort(graph.numbers[slots], kind="stable")]
+                    is_active = graph.arrays.nodes["events"][slots] >= min_events
+                    batch = rows(slots[is_wanted[graph.ids.types[slots]] & is_active])
+                yield batch
+
+        return self._gate.stepping(batches())
+
+    def _parts(self) -> Iterator[tuple[Array, list[Node]]]:
+        """Slots and spilled nodes, each part with higher numbers than the last. At least one."""
+        graph = self._learner.graph
+        slots = graph.ids.occupied()
+        slots = slots[np.argsort(graph.numbers[slots], kind="stable")]
+        numbers, done = graph.numbers[slots], 0
+        for spilled_numbers, spilled in self._learner.residence.spill.scan():
+            while (stop := int(numbers.searchsorted(spilled_numbers[-1]))) - done > NODES_PER_BATCH:
+                done += NODES_PER_BATCH
+                count = spilled_numbers.searchsorted(numbers[done - 1])
+                yield slots[done - NODES_PER_BATCH : done], spilled[:count]
+                spilled_numbers, spilled = spilled_numbers[count:], spilled[count:]
+            yield slots[done:stop], spilled
+            done = stop
+        for part in parts_of(slots[done:], NODES_PER_BATCH):
+            yield part, []
 
     def _named(self, slots: Array, **columns: Any) -> pa.RecordBatch:
         graph = self._learner.graph

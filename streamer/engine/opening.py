@@ -43,7 +43,7 @@ class OpenState:
         """As of the last commit."""
         if self.header:
             return report(self.header.status, self.header.ledger, self.header.settings)
-        counts = Ledger().counts() | {"nodes": 0, "skipped_steps": 0}
+        counts = Ledger().counts() | {"nodes": 0, "spilled_nodes": 0, "skipped_steps": 0}
         schema: dict[str, Any] = {"types": {}, "relations": [], "metapaths": [], "clock": None}
         return report(counts | schema, Ledger(), {})
 

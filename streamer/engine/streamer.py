@@ -67,22 +67,27 @@ class Streamer:
             self.ledger = header.ledger if header else Ledger()
             self.times = TimeBase(self.settings.time.unit, header.time_base if header else None)
             if store and header:
-                self._learner = checkpoint.restore(store, header, self.settings)
+                self._learner = checkpoint.restore(store, header, self.settings, self.times)
                 self._repeats.restore(header.event_ids, store.rows(checkpoint.REPEATS_TABLE))
                 log_mapping(config or {}, self.settings, header)
             else:
-                self._learner = Learner(self.settings, Graph(self.settings))
+                self._learner = Learner(self.settings, Graph(self.settings), store, self.times)
             resources.callback(self._learner.trainer.stop)
             self._gate = Gate(self._learner, self.times)
             self.queries = Queries(self._gate.read)
             resources.callback(self.queries.stop)
             resources.callback(self._gate.refuse, "it is closed")
-            self.commits = Committer(store, self._learner, self.ledger, self.times, self._repeats)
+            self.commits = Committer(
+                store, self._learner, self.ledger, self.times, self._repeats, self._gate
+            )
             resources.callback(self.commits.stop)
             # One that is dropped, as by running a notebook's cell again, must let go of its state.
             self._release = weakref.finalize(self, resources.pop_all().close)
         self.timings, self.vitals = self._learner.timings, Vitals(self._learner, self.ledger)
-        self.rows, self.foresight = NodeRows(self._learner, self.times), self._learner.foresight
+        self.rows, self.foresight = (
+            NodeRows(self._learner, self.times, self._gate),
+            self._learner.foresight,
+        )
         self._lock = threading.RLock()
 
     def __enter__(self) -> Self:
@@ -175,12 +180,14 @@ class Streamer:
         with self.paused():
             self._learner.settle()
             graph, model = self._learner.graph, self._learner.model
-            by_type = np.bincount(graph.ids.types[1:], minlength=len(graph.schema.types))
+            with self._gate.held():
+                by_type = self._learner.residence.counts()
             clock = graph.clock_and_step()
             return {
                 **self.ledger.counts(),
                 "nodes": self._learner.nodes,
-                "types": dict(zip(graph.schema.types, by_type.tolist(), strict=True)),
+                "spilled_nodes": len(self._learner.residence),
+                "types": dict(zip(graph.schema.types, by_type, strict=True)),
                 "relations": [relation._asdict() for relation in graph.schema.relations],
                 "metapaths": [list(names) for names in graph.schema.path_names()],
                 "clock": self.times.show(clock[0]) if clock else None,
@@ -234,16 +241,14 @@ class Streamer:
         if turn.nodes:
             self.ledger.book_nodes(turn.nodes, self._learner.learn_nodes(turn.nodes.batch))
         fresh = self._repeats.admit(turn.events)
-        refused, scores = self._learner.learn(turn.events, rivals, fresh)
+        refused, scores, _ = self._learner.learn(turn.events, rivals, fresh)
         self.ledger.book(turn, fresh, refused, _PAST_THE_LIMIT)
         return scores
 
     def rehearsing(self) -> Iterator[int]:
         """`rehearse`, yielding the steps left before each one. Stopping there loses nothing."""
         with self._changing():
-            self.commits.has_changes |= bool(
-                self._learner.batch.size or len(self._learner.records.waiting)
-            )
+            self.commits.has_changes |= self._learner.has_open_work
             self._learner.close_batch()
         while steps_left := self._learner.rehearsal_steps_left():
             yield steps_left

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-STAGES = "graph", "sampling", "model", "encoder", "rehearsal", "commit", "snapshot"
+STAGES = "graph", "sampling", "model", "encoder", "rehearsal", "spill", "commit", "snapshot"
 
 
 class Timings:

@@ -55,7 +55,9 @@ class Trainer:
         return future
 
     def run(self, step: Callable[..., Result], *arguments: Any) -> Result:
-        """The result of a step, taken after all those queued."""
+        """The result of a step, taken after all those queued; or at once, on this very thread."""
+        if threading.current_thread() is self._thread:
+            return step(*arguments)
         future = self.submit(step, *arguments)
         self.drain()
         return future.result()

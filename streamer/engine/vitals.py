@@ -28,6 +28,15 @@ class Vitals:
     def nodes(self) -> int:
         return self._learner.nodes
 
+    def spilled_nodes(self) -> int:
+        return len(self._learner.residence)
+
+    def node_limit(self) -> int:
+        return self._learner.housekeeping.limit()
+
+    def forgotten_nodes(self) -> int:
+        return self._learner.residence.forgotten
+
     def clock(self) -> int | None:
         reading = self._learner.graph.clock_and_step()
         return reading[0] if reading else None

@@ -19,7 +19,7 @@ EVENTS = 1024  # enough to make the tables grow
 
 
 def warm_up(settings: Settings) -> None:
-    """Take a throwaway learner through learning, rehearsal, queries and packing."""
+    """Take a throwaway learner through learning, rehearsal, queries, packing and spilling."""
     numbers = np.arange(EVENTS)
     ids = pa.array(numbers).cast(pa.large_string())
     name = pa.repeat(ids[0], EVENTS)
@@ -37,7 +37,11 @@ def warm_up(settings: Settings) -> None:
         queries.ask("recommend", {"src": EVENTS})  # unknown, so that the popular are ranked
         queries.ask("explain", {"src": 1, "dst": 0})
         path_ends(learner.graph.arrays, 1, 0, EVENTS)  # only a larger graph's queries get here
-        for runs in saving.changed_rows(learner.graph).values():
+        for runs in saving.changed_rows(learner.graph, learner.housekeeping.lists).values():
             deque(runs, maxlen=0)
+        learner.residence.evict(learner.graph.ids.occupied())
+        learner.learn(events[:1])
+        learner.close_batch()
+        learner.settle()
     finally:
         learner.trainer.stop()

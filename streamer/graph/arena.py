@@ -10,6 +10,7 @@ HISTORY_WORDS = HISTORY.itemsize // WORD_BYTES
 PAIR_WORDS = PAIR.itemsize // WORD_BYTES
 INSTANCE_WORDS = INSTANCE.itemsize // WORD_BYTES
 SIZE_CLASSES = 32
+IN_USE = 1  # no block has this class, so its place in `Arena.free` counts words
 # More than one event can allocate: a relation's targets, and a few blocks of its two nodes.
 HEADROOM_WORDS = MAX_TARGETS + 2**18
 
@@ -27,6 +28,7 @@ def allocate(words: Array, free: Array, size: int) -> int:
     """The first word of a block of at least `size` words. It starts a cache line, and is dirty."""
     exponent = _size_class(size)
     start: int = free[exponent]
+    free[IN_USE] += 1 << exponent
     if start:
         free[exponent] = words[start]
     else:
@@ -40,6 +42,7 @@ def release(words: Array, free: Array, start: int, size: int) -> None:
     exponent = _size_class(size)
     words[start] = free[exponent]
     free[exponent] = start
+    free[IN_USE] -= 1 << exponent
 
 
 @inlined

@@ -1,6 +1,6 @@
-"""Negatives of the target's type, drawn in proportion to degree^¾.
+"""Negatives of the target's type, drawn from the nodes in memory in proportion to degree^¾.
 
-Each type has a Fenwick tree over its nodes, so a draw or an update takes at most 31 steps. Masses
+Each type has a Fenwick tree over groups of slots, so a draw or an update takes few steps. Masses
 are whole numbers, so trees rebuilt from the stored degrees draw just as the lost ones would have.
 """
 
@@ -11,121 +11,108 @@ import numpy as np
 
 from streamer.draws import NEGATIVE, draw, scramble
 from streamer.examples import BLANK
-from streamer.graph.layout import MAX_CHANNELS, Events
-from streamer.kernels import Array, Record, inlined, kernel, with_room
+from streamer.graph.layout import Events
+from streamer.kernels import Array, inlined, kernel
 
-MASS_OF_ONE_EVENT = 4096
+MASS_OF_ONE_EVENT = 256
 # A draw of the true target is made again. After this many, the negative stays blank.
 MOST_DRAWS = 8
+SLOTS_PER_CELL = 8
 
-# Cells `start + 1` to `start + capacity`, a power of two. The last one sums the whole tree.
-TREE = np.dtype([("start", "i8"), ("capacity", "i8"), ("size", "i8")], align=True)
-MEMBER = np.dtype([("degree", "i8"), ("type", "i4"), ("rank", "i4")], align=True)
+# A slot that is not enrolled has no mass, and gains none.
+MEMBER = np.dtype([("mass", "i8"), ("degree", "i8"), ("type", "i4"), ("is_enrolled", "?")], True)
 
 
 class Forest(NamedTuple):
-    trees: Array  # TREE, by type
-    members: Array  # MEMBER, by slot; ranks count from 1
-    sums: Array  # by cell
-    slots: Array  # by cell
+    members: Array  # MEMBER, by slot
+    sums: Array  # [types, 1 + cells]; cells count from 1 to a power of two, which sums them all
 
 
 @inlined
-def _mass(degree: int) -> int:
-    return int(MASS_OF_ONE_EVENT * math.sqrt(degree * math.sqrt(degree)))
-
-
-@inlined
-def _raise_degree(forest: Forest, slot: int, events: int) -> None:
+def _set_degree(forest: Forest, slot: int, degree: int) -> None:
     member = forest.members[slot]
-    tree, gain = forest.trees[member.type], _mass(member.degree + events) - _mass(member.degree)
-    member.degree += events
-    cell = np.int64(member.rank)
-    while cell <= tree.capacity:
-        forest.sums[tree.start + cell] += gain
+    mass = int(MASS_OF_ONE_EVENT * math.sqrt(degree * math.sqrt(degree)))
+    cell, gain = 1 + np.int64(slot) // SLOTS_PER_CELL, mass - member.mass
+    member.mass, member.degree = mass, degree
+    while gain and cell < forest.sums.shape[1]:
+        forest.sums[member.type, cell] += gain
         cell += cell & -cell
 
 
 @inlined
-def _slot_at(forest: Forest, tree: Record, mass: int) -> int:
+def _slot_at(forest: Forest, node_type: int, mass: int) -> int:
     """The node at which the running sum of masses first passes `mass`."""
-    passed, stride = 0, tree.capacity >> 1
+    passed, stride = 0, forest.sums.shape[1] >> 1
     while stride:
-        block = forest.sums[tree.start + passed + stride]
+        block = forest.sums[node_type, passed + stride]
         if block <= mass:
             mass -= block
             passed += stride
         stride >>= 1
-    slot: int = forest.slots[tree.start + passed + 1]
+    slot = passed * SLOTS_PER_CELL - 1
+    while mass >= 0:
+        slot += 1
+        mass -= forest.members[slot].mass * (forest.members[slot].type == node_type)
     return slot
 
 
 @kernel
-def _count_degrees(forest: Forest, first_slot: int, degrees: Array) -> None:
-    for row, degree in enumerate(degrees):
-        if degree:
-            _raise_degree(forest, first_slot + row, degree)
+def _set_degrees(forest: Forest, slots: Array, degrees: Array) -> None:
+    for row, slot in enumerate(slots):
+        _set_degree(forest, slot, degrees[row])
+
+
+@inlined
+def _count_event(forest: Forest, slot: int) -> None:
+    if forest.members[slot].is_enrolled:
+        _set_degree(forest, slot, forest.members[slot].degree + 1)
 
 
 @kernel
-def _draw_then_count(forest: Forest, stream: Array, events: Events, candidates: Array) -> None:
+def _draw_then_count(
+    forest: Forest, stream: Array, events: Events, types: Array, candidates: Array
+) -> None:
     for event, target in enumerate(events.target):
-        tree = forest.trees[forest.members[target].type]
-        total = forest.sums[tree.start + tree.capacity]
+        total = forest.sums[types[event], -1]
         bits = draw(stream[0].seed, stream[0].events + event, NEGATIVE)
         for column in range(1, candidates.shape[1]):
             for _ in range(MOST_DRAWS if total else 0):
                 bits = scramble(bits)
-                slot = _slot_at(forest, tree, bits % total)
+                slot = _slot_at(forest, types[event], bits % total)
                 if slot != target:
                     candidates[event, column] = slot
                     break
-        _raise_degree(forest, events.source[event], 1)
+        _count_event(forest, events.source[event])
         if target != events.source[event]:
-            _raise_degree(forest, target, 1)
+            _count_event(forest, target)
 
 
 class DegreeSampler:
     def __init__(self) -> None:
-        # Each end of each relation may bring a type.
-        trees = np.zeros(MAX_CHANNELS, TREE)
-        self._forest = Forest(
-            trees, np.zeros(1, MEMBER), np.zeros(1, np.int64), np.zeros(1, np.int32)
-        )
-        self._used_slots, self._used_cells = BLANK + 1, 1
+        self._forest = Forest(np.zeros(2 * SLOTS_PER_CELL, MEMBER), np.zeros((1, 3), np.int64))
 
-    def catch_up(self, types: Array, degrees: Array) -> None:
-        """Take in the nodes that are new here. Both arrays are by slot."""
-        first, self._used_slots = self._used_slots, len(types)
-        self._forest = self._forest._replace(members=with_room(self._forest.members, len(types)))
-        self._forest.members["type"][first : len(types)] = types[first:]
-        for node_type in np.unique(types[first:]):
-            self._enrol(
-                self._forest.trees[node_type], first + np.flatnonzero(types[first:] == node_type)
-            )
-        _count_degrees(self._forest, first, degrees[first : len(types)].copy())
+    def enrol(self, slots: Array, types: Array, degrees: Array) -> None:
+        self.reserve(int(slots.max(initial=BLANK)) + 1, int(types.max(initial=0)) + 1)
+        members = self._forest.members
+        members["type"][slots], members["is_enrolled"][slots] = types, True
+        _set_degrees(self._forest, slots.astype(np.int32), degrees.astype(np.int64))
 
-    def draw(self, stream: Array, events: Events, candidates: Array) -> None:
-        """Fill the blank `candidates[:, 1:]` of the stream's next events, and count the events."""
-        _draw_then_count(self._forest, stream, events, candidates)
+    def dismiss(self, slots: Array) -> None:
+        _set_degrees(self._forest, slots.astype(np.int32), np.zeros(len(slots), np.int64))
+        self._forest.members["is_enrolled"][slots] = False
 
-    def _enrol(self, tree: Record, slots: Array) -> None:
-        ranks = tree["size"] + 1 + np.arange(len(slots))
-        tree["size"] += len(slots)
-        if tree["size"] > tree["capacity"]:
-            self._move(tree, 1 << int(tree["size"]).bit_length())
-        self._forest.members["rank"][slots] = ranks
-        self._forest.slots[tree["start"] + ranks] = slots
+    def draw(self, stream: Array, events: Events, types: Array, candidates: Array) -> None:
+        """Fill the blank `candidates[:, 1:]` of the stream's next events, and count the events.
 
-    def _move(self, tree: Record, capacity: int) -> None:
-        """To new cells. Of the added ones, those at powers of two cover all the old nodes."""
-        old_start, old_capacity, start = int(tree["start"]), int(tree["capacity"]), self._used_cells
-        self._used_cells += capacity + 1
-        sums = with_room(self._forest.sums, self._used_cells)
-        slots = with_room(self._forest.slots, self._used_cells)
-        for cells in sums, slots:
-            cells[start : start + old_capacity + 1] = cells[old_start:][: old_capacity + 1]
-        for exponent in range(old_capacity.bit_length(), capacity.bit_length()):
-            sums[start + (1 << exponent)] = sums[old_start + old_capacity]
-        tree["start"], tree["capacity"] = start, capacity
-        self._forest = self._forest._replace(sums=sums, slots=slots)
+        `types` are those of the targets.
+        """
+        _draw_then_count(self._forest, stream, events, types, candidates)
+
+    def reserve(self, slots: int, types: int) -> None:
+        members, sums = self._forest
+        if slots > len(members) or types > len(sums):
+            capacity = max(len(members), 1 << (slots - 1).bit_length())
+            shape = max(types, len(sums)), 1 + capacity // SLOTS_PER_CELL
+            self._forest = Forest(np.zeros(capacity, MEMBER), np.zeros(shape, np.int64))
+            known = np.flatnonzero(members["is_enrolled"])
+            self.enrol(known, members["type"][known], members["degree"][known])

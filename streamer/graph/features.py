@@ -78,10 +78,11 @@ def _read_node(graph: GraphArrays, node: Record, own: int, time: int, features: 
 @inlined
 def _read_taste(graph: GraphArrays, history: Array, time: int, features: Array) -> None:
     """Geometric means of how popular and how young the latest neighbours are."""
-    popularity, youth = 0.0, 0.0
-    for rank, slot in enumerate(history[: TASTE_SPANS[-1]]):
+    popularity, youth, rank = 0.0, 0.0, -1
+    for slot in history[: TASTE_SPANS[-1]]:
         if slot == BLANK:
-            break
+            continue
+        rank += 1
         popularity += math.log1p(total_before(graph.nodes[slot].received, time))
         youth += math.log1p(_youth(graph.nodes[slot], time, graph.stream[0]))
         for index, span in enumerate(TASTE_SPANS):

@@ -1,4 +1,4 @@
-"""The graph as one object: it owns the arrays, grows them, and runs the kernels on them."""
+"""The graph as one object: it runs the kernels on the arrays."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,8 +9,6 @@ import pyarrow as pa
 from streamer.config import Settings
 from streamer.events import EventBatch
 from streamer.examples import (
-    BLANK,
-    MATCHED_PATHS,
     NEGATIVES_PER_GROUP,
     NEIGHBOURHOOD_SIZE,
     READINGS,
@@ -25,80 +23,32 @@ from streamer.examples import (
     reach_of,
 )
 from streamer.graph import counters, layout, sampling, stage
-from streamer.graph.arena import HEADROOM_WORDS, LINE_WORDS, SIZE_CLASSES, WORD_BYTES
-from streamer.graph.degrees import DegreeSampler
-from streamer.graph.ids import IdTable, Texts, texts_of
-from streamer.graph.layout import Events, GraphArrays, arena_over, index_position, slot_of
+from streamer.graph.arena import HEADROOM_WORDS
+from streamer.graph.ids import texts_of
+from streamer.graph.layout import Events
+from streamer.graph.lodging import Lodging
 from streamer.graph.metapaths import Path, channel_ends
 from streamer.graph.removal import NO_REMOVALS, Removals, remove_edges
 from streamer.graph.schema import UNKNOWN, Relation, Schema, relations_in
 from streamer.graph.surroundings import sample_surroundings
-from streamer.kernels import Array, Record, aligned_zeros, grown_length, kernel, with_room
+from streamer.kernels import Array, with_room
 
 _NO_PROBES = blank_examples(0, 0)
 
 
-@kernel
-def _index_nodes(nodes: Array, index: Array, start: int, stop: int) -> None:
-    for slot in range(start, stop):
-        entry = index[index_position(index, nodes[slot].number)]
-        entry.number = nodes[slot].number
-        entry.slot = slot
-
-
-@kernel
-def _find_slots(index: Array, numbers: Array, slots: Array) -> None:
-    for row, number in enumerate(numbers):
-        slots[row] = slot_of(index, number)
-
-
-class Graph:
+class Graph(Lodging):
     def __init__(self, settings: Settings, stored_schema: Mapping[str, Any] | None = None) -> None:
         self.schema = Schema(settings.graph.metapaths, stored_schema)
-        self.ids = IdTable()
-        reach = reach_of(settings)
-        self.reading = READINGS[settings.model.preset]._replace(reach=reach)
-        self._by_degree = DegreeSampler() if self.reading.as_in_papers else None
-        pool_limit = 1 << (self.reading.instances - 1).bit_length()  # a ring's is a power of two
-        free = np.zeros(SIZE_CLASSES, np.int64)
-        free[0] = LINE_WORDS  # word 0 ends a free list, so no block starts there
-        self.arrays = GraphArrays(
-            stream=np.zeros(1, layout.STREAM),
-            reading=np.array(
-                [(pool_limit, reach.near, reach.far, self.reading.as_in_papers)], layout.READING
-            ),
-            nodes=aligned_zeros((1,), layout.NODE),
-            changed=np.zeros(1, np.bool_),
-            slot_index=np.zeros(2, layout.SLOT_BY_NUMBER),
-            # One more than the limit, for scoring a relation never seen.
-            relations=np.zeros(layout.MAX_RELATIONS + 1, layout.RELATION),
-            paths=np.zeros(0, layout.PATH),
-            matched=np.zeros((layout.MAX_RELATIONS + 1, MATCHED_PATHS), layout.PATH),
-            arena=arena_over(aligned_zeros((2 * HEADROOM_WORDS,), np.int64), free),
-        )
+        self.reading = READINGS[settings.model.preset]._replace(reach=reach_of(settings))
+        super().__init__(self.reading)
         self.stream["seed"] = settings.seed
         self.stream["history_limit"] = settings.graph.history
         self.stream["pair_limit"] = settings.graph.pairs
-        self.last_stored_number = layout.NO_NODE
         self._seen = np.zeros(1, np.bool_)
         self._scratch = stage.new_scratch(self.reading.walkers, settings.graph.history)
         self._facts = settings.facts
         self._mirror_schema(0)
         self.settle_scales()
-
-    @property
-    def stream(self) -> Record:
-        return self.arrays.stream[0]
-
-    @property
-    def numbers(self) -> Array:
-        """Each slot's permanent number."""
-        return self.arrays.nodes["number"][: self.ids.used]
-
-    def slots_of(self, numbers: Array) -> Array:
-        slots = np.empty(numbers.shape, np.int32)
-        _find_slots(self.arrays.slot_index, numbers.ravel(), slots.ravel())
-        return slots
 
     def clock_and_step(self) -> tuple[int, int] | None:
         return counters.clock_and_step(self.stream) if self.stream["events"] else None
@@ -133,21 +83,19 @@ class Graph:
         """
         signature = self.arrays.relations[relation]
         src_type, dst_type = signature["src_type"].copy(), signature["dst_type"].copy()
-        source, target = self._intern(
-            texts_of(src_type, events.src), texts_of(dst_type, events.dst)
-        )
+        source, target = self.intern(texts_of(src_type, events.src), texts_of(dst_type, events.dst))
         probes = _NO_PROBES
         if rivals is not None:
             each = len(rivals) // len(events)
             probes = blank_examples(len(events), 1 + each, self.reading)
             probes.candidates[:, 0] = target
             if each:
-                slots = self.ids.look_up(texts_of(dst_type.repeat(each), rivals))
+                slots = self.find(dst_type.repeat(each), rivals)
                 probes.candidates[:, 1:] = slots.reshape(-1, each)
         columns = Events(events.time.copy(), source, relation, target, events.weight.copy())
         if self._by_degree:
-            self._by_degree.catch_up(self.ids.types, self.arrays.nodes["events"])
-            self._by_degree.draw(self.arrays.stream, columns, examples.candidates)
+            self._by_degree.reserve(self.ids.used, len(self.schema.types))
+            self._by_degree.draw(self.arrays.stream, columns, dst_type, examples.candidates)
         done, gone = 0, NO_REMOVALS
         if removals:
             bounds = np.searchsorted(removals[1], np.arange(len(events) + 1))
@@ -164,8 +112,11 @@ class Graph:
         names = types.dictionary_encode()
         known = np.array([self.schema.type_id(name) for name in names.dictionary.to_pylist()])
         type_ids = known[names.indices.to_numpy()].astype(np.int32)
-        slots: Array = self._intern(texts_of(type_ids, ids))[0]
-        self.arrays.nodes["type"][slots], self.arrays.changed[slots] = type_ids, True
+        slots: Array = self.intern(texts_of(type_ids, ids))[0]
+        nodes, (clock, _) = self.arrays.nodes, self.clock_and_step() or (layout.UNDATED, 0)
+        nodes["type"][slots], nodes["named_at"][slots] = type_ids, self.stream["events"]
+        nodes["last_seen"][slots[nodes["events"][slots] == 0]] = clock
+        self.arrays.changed[slots] = True
         return slots
 
     def remove(self, edges: EventBatch) -> None:
@@ -185,7 +136,13 @@ class Graph:
         return examples
 
     def look_up(self, events: EventBatch) -> Events:
-        """Unknown nodes are blank, and an unknown relation is MAX_RELATIONS."""
+        """Unknown nodes are blank, and spilled ones come as guests."""
+        src_type, relation, dst_type = self.names_of(events)
+        source, target = self.find(src_type, events.src), self.find(dst_type, events.dst)
+        return Events(events.time.copy(), source, relation, target, events.weight.copy())
+
+    def names_of(self, events: EventBatch) -> Array:
+        """The ids of source types, relations and target types; UNKNOWN, or MAX_RELATIONS."""
         distinct, places = relations_in(events)
         types, relations = self.schema.types, self.schema.relations
         ids = [
@@ -196,10 +153,8 @@ class Graph:
             )
             for each in distinct
         ]
-        src_type, relation, dst_type = np.array(ids, np.int32)[places].T.copy()
-        source = self.ids.look_up(texts_of(src_type, events.src))
-        target = self.ids.look_up(texts_of(dst_type, events.dst))
-        return Events(events.time.copy(), source, relation, target, events.weight.copy())
+        names: Array = np.array(ids, np.int32).reshape(-1, 3)[places].T.copy()
+        return names
 
     def neighbourhoods(self, slots: Array, occasion: int) -> Neighbourhoods[Array]:
         """Of each distinct slot. The sample differs with `occasion`."""
@@ -231,45 +186,16 @@ class Graph:
         sampling.walk_graph(self.arrays, first_walk, walks)
         return walks
 
-    def place(self, first_slot: int, numbers: Array) -> None:
-        """Give consecutive new slots to the nodes with these numbers."""
-        stop = first_slot + len(numbers)
-        arrays = self.arrays
-        if stop > len(arrays.nodes):
-            nodes = with_room(arrays.nodes, stop)
-            index = np.zeros(1 << (2 * len(nodes) - 1).bit_length(), layout.SLOT_BY_NUMBER)
-            _index_nodes(nodes, index, BLANK + 1, first_slot)
-            changed = with_room(arrays.changed, len(nodes))
-            self.arrays = arrays = arrays._replace(nodes=nodes, changed=changed, slot_index=index)
-        arrays.nodes["number"][first_slot:stop] = numbers
-        _index_nodes(arrays.nodes, arrays.slot_index, first_slot, stop)
-
-    def reserve(self, words: int) -> None:
-        """Make sure that the arena has this many words that were never used."""
-        arena = self.arrays.arena
-        used = int(arena.free[0])
-        if used + words > len(arena.words):
-            length = grown_length(used + words, len(arena.words), WORD_BYTES)
-            grown = aligned_zeros((length + -length % LINE_WORDS,), np.int64)
-            grown[:used] = arena.words[:used]
-            self.arrays = self.arrays._replace(arena=arena_over(grown, arena.free))
-
-    def _intern(self, *columns: Texts) -> Array:
-        first_new = self.ids.used
-        slots = self.ids.intern(*columns)
-        if new := self.ids.used - first_new:
-            self.place(first_new, self.stream["nodes"] + 1 + np.arange(new))
-            self.stream["nodes"] += new
-        return slots
-
     def _distinct(self, slots: Array) -> Array:
         self._seen = with_room(self._seen, self.ids.used)
         distinct = slots.flatten()
         return distinct[: sampling.keep_distinct(distinct, self._seen)]
 
     def _removals(self, edges: EventBatch) -> Removals:
-        known = self.look_up(edges)
-        return Removals(known.source, known.relation, known.target, NO_REMOVALS.bounds)
+        src_type, relation, dst_type = self.names_of(edges)
+        source = self.ids.look_up(texts_of(src_type, edges.src))
+        target = self.ids.look_up(texts_of(dst_type, edges.dst))
+        return Removals(source, relation, target, NO_REMOVALS.bounds)
 
     def _mirror_schema(self, first_changed: int) -> None:
         types, relations = self.schema.types, list(self.schema.relations)

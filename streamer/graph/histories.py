@@ -27,10 +27,9 @@ def remember(graph: GraphArrays, node: Record, channel: int, neighbour: int, tim
         history = arena.histories[index]
         history.channel = channel
         history.ring.added = 0
-        history.target_rank = 0
+        history.padding = 0
         if channel % 2 == IN:
             targets = graph.relations[channel // 2].targets
-            history.target_rank = targets.added
             arena.words[push(arena.words, arena.free, targets, 1, MAX_TARGETS)] = node.number
     ring, limit = arena.histories[index].ring, graph.stream[0].history_limit
     _spare_the_past(arena.entries, ring, time, limit)

@@ -1,7 +1,7 @@
 """The id table: the only place where id text stands. It maps a type and an id to a slot."""
 
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from streamer.draws import scramble
 from streamer.examples import BLANK
-from streamer.kernels import Array, inlined, kernel, prefetch, with_room
+from streamer.graph.spans import gather_spans
+from streamer.kernels import Array, Record, inlined, kernel, prefetch, with_room
 from streamer.packed import PackedRows
 
 SLOT_BITS = 31
@@ -17,6 +18,9 @@ SLOT_MASK = (1 << SLOT_BITS) - 1
 TYPE_BYTES = 2
 IDS_AHEAD = 16
 FNV_PRIME = 0x100000001B3
+VACANT = -1  # the type of a slot that has been given up
+
+ID = np.dtype([("start", "i8"), ("length", "i4"), ("type", "i4")], align=True)
 
 
 class Texts(NamedTuple):
@@ -25,6 +29,13 @@ class Texts(NamedTuple):
     types: Array
     offsets: Array
     data: Array
+
+
+class Known(NamedTuple):
+    table: Array  # a hash and a slot in each word; open addressing, at most half full
+    ids: Array  # ID, by slot
+    letters: Array
+    salt: int
 
 
 def texts_of(types: Array, ids: pa.Array) -> Texts:
@@ -36,72 +47,118 @@ def texts_of(types: Array, ids: pa.Array) -> Texts:
     return Texts(types, starts, letters)
 
 
+def _strings(offsets: Array, letters: Array) -> pa.Array:
+    buffers = pa.py_buffer(offsets), pa.py_buffer(letters)
+    return pa.LargeStringArray.from_buffers(len(offsets) - 1, *buffers)
+
+
+def packed_ids(types: Array, ids: pa.Array, keys: Array) -> PackedRows:
+    """A row is the type, then the id's UTF-8."""
+    _, offsets, letters = texts_of(types, ids)
+    offsets, letters = offsets - offsets[0], letters[offsets[0] : offsets[-1]]
+    codes = types.astype(f"<u{TYPE_BYTES}").view(np.uint8)
+    data = np.insert(letters, offsets[:-1].repeat(TYPE_BYTES), codes)
+    return PackedRows(keys, offsets + TYPE_BYTES * np.arange(len(offsets)), data)
+
+
+def unpacked_ids(run: PackedRows) -> tuple[Array, pa.Array]:
+    type_bytes = run.offsets[:-1, None] + np.arange(TYPE_BYTES)
+    types = run.data[type_bytes].view(f"<u{TYPE_BYTES}")[:, 0].astype(np.int32)
+    offsets = run.offsets - TYPE_BYTES * np.arange(len(run.offsets))
+    return types, _strings(offsets, np.delete(run.data, type_bytes))
+
+
 @inlined
-def _hash(texts: Texts, row: int, salt: int) -> int:
+def _hash_of(letters: Array, start: int, stop: int, bits: int) -> int:
     """32 bits, which both place an id and spare most comparisons of text."""
-    bits = salt + texts.types[row]
-    for position in range(texts.offsets[row], texts.offsets[row + 1]):
-        bits = (bits ^ texts.data[position]) * FNV_PRIME
+    for position in range(start, stop):
+        bits = (bits ^ letters[position]) * FNV_PRIME
     return scramble(bits) >> SLOT_BITS
 
 
 @inlined
-def _is_same(known: Texts, slot: int, texts: Texts, row: int) -> bool:
-    start, other = known.offsets[slot], texts.offsets[row]
-    length = known.offsets[slot + 1] - start
-    if known.types[slot] != texts.types[row] or texts.offsets[row + 1] - other != length:
+def _hash(texts: Texts, row: int, salt: int) -> int:
+    return _hash_of(texts.data, texts.offsets[row], texts.offsets[row + 1], salt + texts.types[row])
+
+
+@inlined
+def _is_same(letters: Array, known: Record, texts: Texts, row: int) -> bool:
+    start, other, length = known.start, texts.offsets[row], known.length
+    if known.type != texts.types[row] or texts.offsets[row + 1] - other != length:
         return False
     position = 0
-    while position < length and known.data[start + position] == texts.data[other + position]:
+    while position < length and letters[start + position] == texts.data[other + position]:
         position += 1
     return bool(position == length)
 
 
 @inlined
-def _find(table: Array, known: Texts, texts: Texts, row: int, salt: int) -> tuple[int, int]:
+def _find(known: Known, texts: Texts, row: int) -> tuple[int, int]:
     """The position of the id, or the empty one where it would go; and its hash."""
-    ahead = _hash(texts, min(row + IDS_AHEAD, len(texts.types) - 1), salt)
-    prefetch(table, ahead & (len(table) - 1), 0)
+    table, last = known.table, len(texts.types) - 1
+    prefetch(table, _hash(texts, min(row + IDS_AHEAD, last), known.salt) & (len(table) - 1), 0)
     # By now a nearer id's entry has arrived, and tells which record it will be compared with.
-    ahead = _hash(texts, min(row + IDS_AHEAD // 2, len(texts.types) - 1), salt)
-    likely = table[ahead & (len(table) - 1)] & SLOT_MASK
-    prefetch(known.offsets, likely, 0)
-    prefetch(known.types, likely, 0)
-    code = _hash(texts, row, salt)
+    ahead = _hash(texts, min(row + IDS_AHEAD // 2, last), known.salt)
+    prefetch(known.ids, table[ahead & (len(table) - 1)] & SLOT_MASK, 0)
+    code = _hash(texts, row, known.salt)
     position = code & (len(table) - 1)
     while table[position] and not (
         table[position] >> SLOT_BITS == code
-        and _is_same(known, table[position] & SLOT_MASK, texts, row)
+        and _is_same(known.letters, known.ids[table[position] & SLOT_MASK], texts, row)
     ):
         position = (position + 1) & (len(table) - 1)
     return position, code
 
 
 @kernel
-def _look_up(table: Array, known: Texts, salt: int, texts: Texts, slots: Array) -> None:
+def _look_up(known: Known, texts: Texts, slots: Array) -> None:
     for row in range(len(slots)):
-        slots[row] = table[_find(table, known, texts, row, salt)[0]] & SLOT_MASK
+        slots[row] = known.table[_find(known, texts, row)[0]] & SLOT_MASK
 
 
 @kernel
 def _intern(
-    table: Array, known: Texts, salt: int, used: int, columns: tuple[Texts, ...], slots: Array
-) -> int:
-    """Row by row across the columns, so that slots don't depend on how rows were grouped."""
+    known: Known, end: int, spare: Array, columns: tuple[Texts, Texts], slots: Array
+) -> tuple[int, int]:
+    """Fill the `slots` that are not BLANK. Returns the spare ones taken, and the letters' end.
+
+    Row by row across the columns, so that slots don't depend on how rows were grouped.
+    """
+    taken = 0
     for row in range(slots.shape[1]):
-        for column, texts in enumerate(columns):
-            position, code = _find(table, known, texts, row, salt)
-            if not table[position]:
-                table[position] = code << SLOT_BITS | used
-                known.types[used] = texts.types[row]
-                end = known.offsets[used]
+        for column in range(len(slots)):
+            if slots[column, row] == BLANK:
+                continue
+            texts = columns[column]
+            position, code = _find(known, texts, row)
+            if not known.table[position]:
+                known.table[position] = code << SLOT_BITS | spare[taken]
+                record, taken = known.ids[spare[taken]], taken + 1
+                record.start, record.type = end, texts.types[row]
                 for letter in texts.data[texts.offsets[row] : texts.offsets[row + 1]]:
-                    known.data[end] = letter
+                    known.letters[end] = letter
                     end += 1
-                used += 1
-                known.offsets[used] = end
-            slots[column, row] = table[position] & SLOT_MASK
-    return used
+                record.length = end - record.start
+            slots[column, row] = known.table[position] & SLOT_MASK
+    return taken, end
+
+
+@kernel
+def _remove(known: Known, slots: Array) -> None:
+    """Later entries move up into each gap, so that no search stops short of them."""
+    table, mask = known.table, len(known.table) - 1
+    for slot in slots:
+        record = known.ids[slot]
+        stop, bits = record.start + record.length, known.salt + record.type
+        gap = _hash_of(known.letters, record.start, stop, bits) & mask
+        while table[gap] & SLOT_MASK != slot:
+            gap = (gap + 1) & mask
+        position = (gap + 1) & mask
+        while table[position]:
+            if (position - (table[position] >> SLOT_BITS)) & mask >= (position - gap) & mask:
+                table[gap], gap = table[position], position
+            position = (position + 1) & mask
+        table[gap], record.length, record.type = 0, 0, VACANT
 
 
 @kernel
@@ -115,59 +172,91 @@ def _rehash(old: Array, table: Array) -> None:
 
 
 class IdTable:
+    """A new id takes the lowest vacant slot, so slots follow from the stream alone."""
+
     def __init__(self) -> None:
-        self.used = BLANK + 1  # slots given so far
-        self._table = np.zeros(1024, np.int64)
-        self._known = Texts(np.zeros(1, np.int32), np.zeros(2, np.int64), np.zeros(1, np.uint8))
+        self.used = BLANK + 1  # one more than the highest slot ever given
+        self.letter_count = 0
+        self._vacant = np.zeros(0, np.int32)  # ascending
+        self._letters_end = 0
         # No result depends on the salt; it keeps chosen ids from piling up in one place.
-        self._salt = secrets.randbits(62)
+        self._known = Known(
+            np.zeros(1024, np.int64), np.zeros(1, ID), np.zeros(1, np.uint8), secrets.randbits(62)
+        )
 
     @property
     def types(self) -> Array:
-        """Each slot's type."""
-        return self._known.types[: self.used]
+        """Each slot's type, or VACANT."""
+        return self._known.ids["type"][: self.used]
+
+    def occupied(self) -> Array:
+        return 1 + np.flatnonzero(self.types[1:] != VACANT).astype(np.int32)
 
     def look_up(self, texts: Texts) -> Array:
-        """Each id's slot, BLANK for one never seen."""
+        """Each id's slot, BLANK for one that is not here."""
         slots = np.empty(len(texts.types), np.int32)
-        _look_up(self._table, self._known, self._salt, texts, slots)
+        _look_up(self._known, texts, slots)
         return slots
 
-    def intern(self, *columns: Texts) -> Array:
-        """The slots [columns, rows] of ids, of which new ones get the next free slots."""
-        slots = np.empty((len(columns), len(columns[0].types)), np.int32)
-        letters = sum(int(texts.offsets[-1] - texts.offsets[0]) for texts in columns)
-        self._reserve(self.used + slots.size, int(self._known.offsets[self.used]) + letters)
-        self.used = _intern(self._table, self._known, self._salt, self.used, columns, slots)
-        return slots
+    def intern(self, *columns: Texts, wanted: Array | None = None) -> tuple[Array, Array]:
+        """The slots [columns, rows] of one or two columns of ids, and the slots newly given.
+
+        Ids that are not `wanted` are passed over, and get BLANK.
+        """
+        shape = len(columns), len(columns[0].types)
+        slots = np.ones(shape, np.int32) if wanted is None else wanted.astype(np.int32)
+        fresh = np.arange(self.used, self.used + slots.size - len(self._vacant), dtype=np.int32)
+        spare = np.concatenate([self._vacant[: slots.size], fresh])
+        added = spare[: self._add(columns, spare, slots)]
+        self.used += max(len(added) - len(self._vacant), 0)
+        self._vacant = self._vacant[len(added) :]
+        return slots, added
+
+    def remove(self, slots: Array, used: int | None = None) -> None:
+        """Vacate distinct slots. Those from `used` on count as never given."""
+        self.letter_count -= int(self._known.ids["length"][slots].sum())
+        _remove(self._known, slots)
+        self.used = used or self.used
+        freed = np.sort(slots[slots < self.used])
+        self._vacant = np.insert(self._vacant, self._vacant.searchsorted(freed), freed)
+        if self._letters_end > 2 * self.letter_count + self.used:
+            ids = self._known.ids[: self.used]
+            kept = gather_spans(self._known.letters, ids["start"], ids["length"], ids["start"])
+            ids["start"], self._letters_end = kept.offsets[:-1], len(kept.data)
+            self._known.letters[: len(kept.data)] = kept.data
 
     def text(self, slots: Array) -> pa.Array:
-        known = self._known
-        buffers = pa.py_buffer(known.offsets), pa.py_buffer(known.data)
-        return pa.LargeStringArray.from_buffers(self.used, *buffers).take(slots)
+        ids = self._known.ids.take(slots)
+        _, offsets, letters = gather_spans(self._known.letters, ids["start"], ids["length"], slots)
+        return _strings(offsets, letters)
 
-    def pack(self, slots: Array, numbers: Array) -> PackedRows:
-        """A row is the type, then the id's UTF-8."""
-        _, offsets, letters = texts_of(slots, self.text(slots))
-        types = self._known.types[slots].astype(f"<u{TYPE_BYTES}").view(np.uint8)
-        data = np.insert(letters[: offsets[-1]], offsets[:-1].repeat(TYPE_BYTES), types)
-        return PackedRows(numbers, offsets + TYPE_BYTES * np.arange(len(offsets)), data)
+    def pack(self, slots: Array, keys: Array) -> PackedRows:
+        return packed_ids(self.types[slots], self.text(slots), keys)
 
-    def restore(self, runs: Iterable[PackedRows]) -> Iterator[tuple[Array, Array]]:
-        """Intern packed ids, and yield their slots and numbers."""
-        for run in runs:
-            type_bytes = run.offsets[:-1, None] + np.arange(TYPE_BYTES)
-            types = run.data[type_bytes].view(f"<u{TYPE_BYTES}")[:, 0].astype(np.int32)
-            offsets = run.offsets - TYPE_BYTES * np.arange(len(run.offsets))
-            buffers = pa.py_buffer(offsets), pa.py_buffer(np.delete(run.data, type_bytes))
-            ids = pa.LargeStringArray.from_buffers(len(types), *buffers)
-            yield self.intern(texts_of(types, ids))[0], run.keys
+    def restore(self, used: int, runs: Iterable[tuple[Array, Texts]]) -> None:
+        """Into an empty table: runs of distinct ids, each with the slots that they had."""
+        self.used = used
+        self._reserve(0, 0)
+        self.types[1:] = VACANT
+        for slots, texts in runs:
+            self._add((texts,), slots, np.ones((1, len(slots)), np.int32))
+        self._vacant = np.flatnonzero(self.types == VACANT).astype(np.int32)
 
-    def _reserve(self, slots: int, letters: int) -> None:
-        types, offsets, data = self._known
-        self._known = Texts(
-            with_room(types, slots), with_room(offsets, slots + 1), with_room(data, letters)
+    def _add(self, columns: tuple[Texts, ...], spare: Array, slots: Array) -> int:
+        letters = sum(int(texts.offsets[-1] - texts.offsets[0]) for texts in columns)
+        self._reserve(slots.size, letters)
+        # Always two columns, so that the kernel is compiled once.
+        taken, end = _intern(
+            self._known, self._letters_end, spare, (columns[0], columns[-1]), slots
         )
-        if 2 * slots > len(self._table):
-            old, self._table = self._table, np.zeros(1 << (2 * slots).bit_length(), np.int64)
-            _rehash(old, self._table)
+        self.letter_count += end - self._letters_end
+        self._letters_end = end
+        return taken
+
+    def _reserve(self, more_slots: int, more_letters: int) -> None:
+        (table, ids, letters, salt), slots = self._known, self.used + more_slots
+        if 2 * slots > len(table):
+            old, table = table, np.zeros(1 << (2 * slots).bit_length(), np.int64)
+            _rehash(old, table)
+        letters = with_room(letters, self._letters_end + more_letters)
+        self._known = Known(table, with_room(ids, slots), letters, salt)

@@ -135,7 +135,7 @@ def _has_removed_edge(graph: GraphArrays, node: Record, instance: Record) -> boo
     for hop in range(path.hops):
         there, channel = instance.nodes[hop], path.channels[hop]
         source, target = (here, there) if channel % 2 == OUT else (there, here)
-        sender = graph.nodes[slot_of(graph.slot_index, source)]
+        sender = node if source == node.number else graph.nodes[slot_of(graph.slot_index, source)]
         if is_removed(graph.arena.pairs, sender, target, channel // 2):
             return True
         here = there

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.config import MAX_HOPS
+from streamer.draws import scramble
+from streamer.events import MAX_TICKS
 from streamer.examples import BLANK, DECAY_SCALES
 from streamer.kernels import Array, inlined
 
@@ -19,6 +21,8 @@ MAX_CHANNELS = 2 * MAX_RELATIONS
 MAX_TARGETS = 2**22
 CLOCK_WINDOW = 64
 NO_NODE = 0  # numbers start at 1
+# The `last_seen` of a node that only a record has named, until the stream has a clock.
+UNDATED = MAX_TICKS
 
 # A block of the arena that grows to a limit, then overwrites its oldest item.
 RING = np.dtype([("start", "i8"), ("added", "i8")], align=True)
@@ -39,7 +43,9 @@ NODE = np.dtype(
         ("number", "i8"),
         ("events", "i8"),
         ("pairs_start", "i8"),
-        ("pairs_capacity", "i8"),
+        ("pairs_capacity", "i4"),
+        ("type", "i2"),
+        ("has_removals", "i2"),  # whether an edge that it sent was ever removed
         ("directory", RING),  # of HISTORY
         ("sent", COUNTER),
         ("received", COUNTER),
@@ -47,8 +53,7 @@ NODE = np.dtype(
         ("last_seen", "i8"),
         ("changed_buckets", "i8"),  # bit b: the pair buckets b mod 64 await a commit
         ("first_seen", "i8"),
-        ("type", "i4"),
-        ("has_removals", "i4"),  # whether an edge that it sent was ever removed
+        ("named_at", "i8"),  # the stream's count of events when it was last named
         ("novel_sent", COUNTER),  # the events of pairs that had not met
         ("novel_received", COUNTER),
     ],
@@ -59,7 +64,7 @@ HISTORY = np.dtype(
     [
         ("channel", "i8"),
         ("ring", RING),  # of ENTRY
-        ("target_rank", "i8"),  # for an IN channel, the node's place among the relation's targets
+        ("padding", "i8"),  # an item's size is a power of two
     ],
     align=True,
 )
@@ -88,7 +93,15 @@ INSTANCE = np.dtype(
 )
 
 RELATION = np.dtype(
-    [("src_type", "i4"), ("dst_type", "i4"), ("is_fact", "?"), ("targets", RING)], align=True
+    [
+        ("src_type", "i4"),
+        ("dst_type", "i4"),
+        ("is_fact", "?"),
+        ("idle_share", "f4"),  # of negatives, those that are stand-ins
+        ("targets", RING),  # of numbers
+        ("stand_ins", RING),
+    ],
+    align=True,
 )
 
 PATH = np.dtype([("hops", "i4"), ("end_type", "i4"), ("channels", "i4", MAX_HOPS)], align=True)
@@ -100,7 +113,10 @@ STREAM = np.dtype(
         ("pair_limit", "i8"),
         ("events", "i8"),
         ("nodes", "i8"),  # the last number given
-        ("met", "i8"),  # the highest number of a node that has had an event
+        ("slots", "i8"),  # the highest slot given
+        ("met", "i8"),  # the highest slot of a node that has had an event
+        ("idle_before", "i8"),  # a node last named before this many events is a stand-in
+        ("vacated", "i8"),  # slots, since the lists of targets were rebuilt
         ("removals", "i8"),
         ("gaps", "i8"),  # the moments below are of the log of a node's gap between events
         ("gap_mean", "f8"),
@@ -129,7 +145,7 @@ class Arena(NamedTuple):
     entries: Array
     pairs: Array
     instances: Array
-    free: Array  # [0]: the first word never used; [k]: the first free block of 2^k words, or 0
+    free: Array  # [0]: the first word never used; [1]: words in use; [k]: a free 2^k block, or 0
 
 
 class GraphArrays(NamedTuple):
@@ -159,10 +175,13 @@ def arena_over(words: Array, free: Array) -> Arena:
 
 @inlined
 def index_position(index: Array, number: int) -> int:
-    """Where `number` is in the index, or would go. Numbers are consecutive, so need no hash."""
+    """Where `number` is in the index, or would go.
+
+    Numbers are consecutive, so the first try needs no hash. The next must leap out of their run.
+    """
     position = number & (len(index) - 1)
     while index[position].number != number and index[position].number != NO_NODE:
-        position = (position + 1) & (len(index) - 1)
+        position = (position + (scramble(number) | 1)) & (len(index) - 1)
     return position
 
 

@@ -11,29 +11,35 @@ from streamer.kernels import Array, inlined
 LOTS = 10
 NEVER_SEEN, ANY_OF_THE_TYPE = 0, 1
 MOST_TRIES = 4
+SHARE_STEPS = 1024
 
 
 @inlined
 def _any_node(graph: GraphArrays, node_type: int, bits: int) -> int:
+    """Not one that only a later event of the same delivery has brought into memory."""
     for _ in range(MOST_TRIES):
         bits = scramble(~bits)
-        slot = slot_of(graph.slot_index, 1 + below(bits, graph.stream[0].met))
-        if graph.nodes[slot].type == node_type:
-            return slot
+        node = graph.nodes[1 + below(bits, graph.stream[0].met)]
+        if node.events and node.type == node_type:
+            slot = slot_of(graph.slot_index, node.number)
+            if slot != BLANK:
+                return slot
     return BLANK
 
 
 @inlined
 def draw_negatives(graph: GraphArrays, relation: int, examples: Examples[Array], row: int) -> None:
     """Fill the row's `candidates[1:]`, mostly from the relation's earlier targets."""
-    stream, targets = graph.stream[0], graph.relations[relation].targets
+    stream, lists = graph.stream[0], graph.relations[relation]
     candidates, bits = examples.candidates[row], draw(stream.seed, stream.events, NEGATIVE)
     for column in range(1, len(candidates)):
         bits = scramble(bits)
+        is_idle = (bits >> 8) % SHARE_STEPS < lists.idle_share * SHARE_STEPS
+        targets = lists.stand_ins if is_idle else lists.targets
         slot, lot = BLANK, bits % LOTS if targets.added else NEVER_SEEN
         if lot == ANY_OF_THE_TYPE and not examples.vectors_only[row]:
-            slot = _any_node(graph, graph.relations[relation].dst_type, bits)
+            slot = _any_node(graph, lists.dst_type, bits)
         if lot != NEVER_SEEN and slot == BLANK:
             number = graph.arena.words[targets.start + below(bits, held(targets, MAX_TARGETS))]
-            slot = slot_of(graph.slot_index, number)
+            slot, examples.stands_in[row, column] = slot_of(graph.slot_index, number), is_idle
         candidates[column] = BLANK if slot == candidates[0] else slot

@@ -14,7 +14,7 @@ from streamer.graph.arena import (
     copy_words,
     held,
 )
-from streamer.graph.layout import IN, MAX_CHANNELS, MAX_TARGETS, NODE, Arena, GraphArrays, slot_of
+from streamer.graph.layout import MAX_CHANNELS, NODE, Arena, GraphArrays, slot_of
 from streamer.graph.pairs import (
     BUCKET_SIZE,
     BUCKETS_PER_MASK,
@@ -71,21 +71,16 @@ def pack_nodes(
 
 
 @kernel
-def unpack_nodes(graph: GraphArrays, node_words: Array, keys: Array, rows: Array) -> None:
-    """Restore nodes that have slots, into an arena with room for them and their pairs."""
+def unpack_nodes(graph: GraphArrays, node_words: Array, slots: Array, rows: Array) -> None:
+    """Restore nodes into an arena with room for them and their pairs."""
     arena, limit, at = graph.arena, graph.stream[0].history_limit, 0
-    for number in keys:
-        slot = slot_of(graph.slot_index, number)
+    for slot in slots:
         copy_words(rows, at, node_words, slot * NODE_WORDS, NODE_WORDS)
         node = graph.nodes[slot]
         node.changed_buckets = 0
         at = _take_ring(arena, node.directory, HISTORY_WORDS, MAX_CHANNELS, rows, at + NODE_WORDS)
         for index in range(node.directory.start, node.directory.start + node.directory.added):
-            history = arena.histories[index]
-            at = _take_ring(arena, history.ring, ENTRY_WORDS, limit, rows, at)
-            targets = graph.relations[history.channel // 2].targets
-            if history.channel % 2 == IN and history.target_rank >= targets.added - MAX_TARGETS:
-                arena.words[targets.start + history.target_rank % MAX_TARGETS] = number
+            at = _take_ring(arena, arena.histories[index].ring, ENTRY_WORDS, limit, rows, at)
         at = _take_ring(arena, node.pool, INSTANCE_WORDS, graph.reading[0].pool_limit, rows, at)
         if node.pairs_capacity:
             allocate_pairs(arena.words, arena.free, node, node.pairs_capacity)

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from streamer.examples import BLANK
 from streamer.graph.graph import Graph
 from streamer.graph.layout import OUT
 
@@ -13,7 +14,10 @@ Edges = NDArray[np.void]
 
 
 def edges_of(graph: Graph, slot: int) -> Edges:
-    """All the entries of the node's histories, latest first. Nodes are named by slot."""
+    """All the entries of the node's histories, latest first, but those of forgotten nodes.
+
+    Nodes are named by slot, and spilled ones come as guests.
+    """
     arena, limit = graph.arrays.arena, int(graph.stream["history_limit"])
     start, count = graph.arrays.nodes[slot]["directory"].item()
     histories = arena.histories[start : start + count]
@@ -23,8 +27,8 @@ def edges_of(graph: Graph, slot: int) -> Edges:
     entries = arena.entries[rings["start"] + (rings["added"] - 1 - back) % limit]
     edges = np.empty(len(entries), EDGE)
     edges["node"], edges["channel"] = slot, histories["channel"].repeat(held)
-    edges["neighbour"], edges["time"] = graph.slots_of(entries["neighbour"].copy()), entries["time"]
-    return latest_first(edges)
+    edges["neighbour"], edges["time"] = graph.find_numbers(entries["neighbour"]), entries["time"]
+    return latest_first(edges[edges["neighbour"] != BLANK])
 
 
 def latest_first(edges: Edges) -> Edges:
@@ -51,4 +55,4 @@ def partners_of(graph: Graph, slot: int, relation: int) -> NDArray[np.int32]:
     node = graph.arrays.nodes[slot]
     pairs = graph.arrays.arena.pairs[node["pairs_start"] :][: node["pairs_capacity"]]
     has_met = (pairs["relation"] == relation) & (pairs["counter"]["tied"] > 0)
-    return graph.slots_of(pairs["partner"][has_met])
+    return graph.find_numbers(pairs["partner"][has_met])

@@ -3,7 +3,7 @@
 from streamer.draws import NEIGHBOURHOOD, REHEARSAL_NEGATIVE, REHEARSAL_WALK, below, draw, scramble
 from streamer.examples import BLANK, NEIGHBOURHOOD_SIZE, WALK_LENGTH, Neighbourhoods, Walks
 from streamer.graph.arena import held
-from streamer.graph.layout import GraphArrays, slot_of
+from streamer.graph.layout import NO_NODE, GraphArrays, slot_of
 from streamer.kernels import Array, Record, inlined, kernel, prefetch
 
 # A prime above any node count: multiples of it visit every node once before any twice.
@@ -67,8 +67,8 @@ def walk_graph(graph: GraphArrays, first_walk: int, out: Walks[Array]) -> None:
     """Random walks, numbered from `first_walk`, and negatives from the ends of other walks."""
     stream, count = graph.stream[0], len(out.start)
     for row in range(count):
-        number = 1 + (first_walk + row) % stream.nodes * START_STRIDE % stream.nodes
-        out.start[row] = slot_of(graph.slot_index, number)
+        slot = 1 + (first_walk + row) % stream.slots * START_STRIDE % stream.slots
+        out.start[row] = BLANK if graph.nodes[slot].number == NO_NODE else slot
     bits = draw(stream.seed, first_walk, REHEARSAL_WALK)
     # All walks take each hop together, so that their waits on memory overlap.
     for hop in range(WALK_LENGTH):

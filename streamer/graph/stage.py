@@ -79,7 +79,8 @@ def _touch(graph: GraphArrays, slot: int, node_type: int, time: int) -> None:
     if not node.events:
         node.first_seen = node.last_seen = time
         node.type = node_type
-        graph.stream[0].met = max(graph.stream[0].met, node.number)
+        graph.stream[0].met = max(graph.stream[0].met, slot)
+    node.named_at = graph.stream[0].events
     node.last_seen = max(node.last_seen, time)
     node.events += 1
     graph.changed[slot] = True

@@ -18,7 +18,9 @@ from streamer.models.encoding_step import EncodingStep
 from streamer.models.hawkes import Hawkes
 from streamer.models.htne import Htne
 from streamer.models.preset import Named, Preset, RowSteps
+from streamer.models.rows import RowTable
 from streamer.models.thine import Thine
+from streamer.record_rows import RecordRows
 
 PRESETS: dict[str, Callable[[Settings, torch.device], Preset]] = {
     "hawkes": Hawkes,
@@ -60,6 +62,10 @@ class Model:
     def reserve(self, slots: int) -> None:
         for table in self.tables.values():
             table.reserve(slots)
+
+    def node_tables(self) -> dict[str, RowTable | RecordRows]:
+        """All that have rows by slot, by their names in the store."""
+        return {**self.tables, **(self.encoding.tables() if self.encoding else {})}
 
     def follow_schema(self, relations: int, paths: int) -> None:
         self.preset.relations, self.preset.paths = relations, paths
@@ -165,6 +171,13 @@ class Model:
 
     def device_memory_bytes(self) -> int:
         return torch.cuda.memory_reserved(self.device) if self.device.type == "cuda" else 0
+
+    def device_capacity_bytes(self) -> int:
+        """What the GPU has free or has given this process; 0 on the CPU."""
+        if self.device.type != "cuda":
+            return 0
+        free: int = torch.cuda.mem_get_info(self.device)[0]
+        return free + self.device_memory_bytes()
 
     def small_arrays(self) -> dict[str, Array]:
         buffers = {name: tensor.cpu().numpy() for name, tensor in self.preset.buffers().items()}

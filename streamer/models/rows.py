@@ -46,6 +46,11 @@ class RowTable:
         self.changed = self._zeros((1,), np.bool_)
         self._scratch = self._zeros((1,), np.int32)  # zero between calls
 
+    @property
+    def bytes_per_row(self) -> int:
+        columns = self.values, self.energy, self.changed, self._scratch
+        return sum(column.nbytes for column in columns) // len(self.values)
+
     def reserve(self, slots: int) -> None:
         if slots <= len(self.values):
             return

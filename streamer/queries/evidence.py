@@ -57,8 +57,8 @@ class Evidence:
             example.instance_path[0].tolist(),
             strict=True,
         ):
-            if nodes[0] != BLANK:
-                channels = self._graph.schema.paths[path]
+            channels = self._graph.schema.paths[path] if nodes[0] != BLANK else ()
+            if channels and BLANK not in nodes[: len(channels)]:  # or else a node is masked
                 steps = zip([self._source, *nodes], channels, nodes, ages, strict=False)
                 walks.append(tuple(self._hop_aged(*step) for step in steps))
         return [self._instance(hops) for hops in dict.fromkeys(walks)]
@@ -78,13 +78,14 @@ class Evidence:
         """The heaviest first."""
         graph, source, target = self._graph, self._source, self._target
         ways, firsts = ways_along(graph.arrays, source, self._relation, rank, self._time)
-        firsts, lasts = graph.slots_of(firsts), graph.slots_of(ways["number"].copy())
+        firsts, lasts = graph.find_numbers(firsts), graph.find_numbers(ways["number"])
         read = min(FAN_OUT, int(graph.stream["history_limit"]) // 2)
         sent = self._along(edges_of(graph, source), channels[0])
         arrivals = self._along(edges_of(graph, target), channels[-1] ^ 1)[:read]
         for way in best(ways["share"] / (1 + ways["rank"]), len(ways)):
             first, last = int(firsts[way]), int(lasts[way])
-            if len(times := arrivals["time"][arrivals["neighbour"] == last]):
+            times = arrivals["time"][arrivals["neighbour"] == last]
+            if len(times) and first != BLANK:
                 opening: Hop = sent[sent["neighbour"] == first][0].item()
                 middle = [(first, each, last, int(ways["time"][way])) for each in channels[1:-1]]
                 yield [opening, *middle, (last, channels[-1], target, int(times[0]))]

@@ -12,36 +12,45 @@ from streamer.queries.upkeep import Upkeep
 from streamer.queries.view import Read, View
 
 # Up to this many nodes of a type are ranked anew for each query.
-MOST_RANKED_LIVE = 16384
+MOST_RANKED_LIVE = MOST_SPILLED_RANKED = 16384
 # Enough that the most that a query may ask for are left when a source's partners are taken out.
 KEPT = 6144
 TRENDING = DECAYED + DECAY_SCALES - 1
 
 
 class Rankings(NamedTuple):
-    """Slots, best first."""
+    """Numbers, best first."""
 
     popular: Array
     trending: Array
     recent: Array
 
 
-def _standings(slots: Array, relation: int, time: int, view: View) -> Array:
-    standings = standings_of(view.graph.arrays, slots, relation, time)
-    return standings.T[[POPULARITY, TRENDING, RECENCY]]
+def _standings(numbers: Array, relation: int, time: int, view: View) -> Array:
+    def read(slots: Array) -> Array:
+        return standings_of(view.graph.arrays, slots, relation, time)
+
+    return view.read_nodes(numbers, read)[0].T[[POPULARITY, TRENDING, RECENCY]]
+
+
+def _target_type(view: View, relation: int) -> int:
+    return int(view.graph.arrays.relations[relation]["dst_type"])
 
 
 def _targets(view: View, relation: int) -> Array:
-    return view.members(int(view.graph.arrays.relations[relation]["dst_type"]))
+    """Of a type that is widely spilled, only those in memory: the others have long been idle."""
+    node_type = _target_type(view, relation)
+    is_wide = view.beyond.spilled(node_type) > MOST_SPILLED_RANKED
+    return view.residents(node_type) if is_wide else view.members(node_type)
 
 
 def _rank(read: Read, relation: int) -> Rankings:
-    slots, time = read(lambda view: (_targets(view, relation), view.graph.next_time()))
-    parts = [read(partial(_standings, part, relation, time)) for part in parts_of(slots)]
+    numbers, time = read(lambda view: (_targets(view, relation), view.graph.next_time()))
+    parts = [read(partial(_standings, part, relation, time)) for part in parts_of(numbers)]
     ranked = []
     for values in np.concatenate(parts, 1):
         places = np.flatnonzero(values)
-        ranked.append(slots[places[best(values[places], KEPT)]])
+        ranked.append(numbers[places[best(values[places], KEPT)]])
     return Rankings(*ranked)
 
 
@@ -50,7 +59,7 @@ class Leaders:
         self.rankings: Upkeep[int, Rankings] = Upkeep(read, _rank)
 
     def of(self, view: View, relation: int) -> Rankings:
-        is_large = len(_targets(view, relation)) > MOST_RANKED_LIVE
+        is_large = len(view.members(_target_type(view, relation))) > MOST_RANKED_LIVE
         kept = self.rankings.get(view, relation) if is_large else None
         rankings = kept or _rank(lambda look: look(view), relation)
         if is_large and not kept:

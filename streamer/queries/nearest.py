@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamer.queries.arrays import NO_SLOTS, Array, best, parts_of
+from streamer.queries.arrays import Array, best, parts_of
 from streamer.queries.upkeep import Upkeep
 from streamer.queries.view import Read, View
 
@@ -38,7 +38,7 @@ def target_vectors(view: View, slots: Array) -> Array:
 
 class Index(NamedTuple):
     codes: Any  # FAISS's
-    slots: Array  # the type's members when it was built
+    numbers: Array  # the type's members when it was built
     longest: Array
 
 
@@ -54,26 +54,26 @@ def _build(rows: Rows, read: Read, node_type: int) -> Index:
     """
     import faiss
 
-    def copy(slots: Array) -> Array:
-        return _in_pairs(read(lambda view: rows(view, slots)))
+    def copy(part: Array) -> Array:
+        return _in_pairs(read(lambda view: view.read_nodes(part, partial(rows, view))[0]))
 
     faiss.omp_set_num_threads(1)  # for this thread
-    slots = read(lambda view: view.members(node_type))
-    sample = copy(slots[:: max(len(slots) // TRAINING_ROWS, 1)][:TRAINING_ROWS].copy())
+    numbers = read(lambda view: view.members(node_type))
+    sample = copy(numbers[:: max(len(numbers) // TRAINING_ROWS, 1)][:TRAINING_ROWS])
     width, squares = sample.shape[1], []
     # At length 1 distance gives the same order, and a code's error disturbs it far less.
     metric = faiss.METRIC_L2 if rows is directions else faiss.METRIC_INNER_PRODUCT
     codes = faiss.IndexPQFastScan(width, width // 2, 4, metric)
     codes.train(sample)
-    for vectors in map(copy, parts_of(slots)):
+    for vectors in map(copy, parts_of(numbers, ROWS_PER_PRODUCT)):
         codes.add(vectors)
         squares.append(np.einsum("nd,nd->n", vectors, vectors))
-    return Index(codes, slots, slots[best(np.concatenate(squares), LONGEST)])
+    return Index(codes, numbers, numbers[best(np.concatenate(squares), LONGEST)])
 
 
 class Nearest:
     def __init__(self, read: Read, rows: Rows) -> None:
-        self._rows = rows
+        self._read, self._rows = read, rows
         self.indexes: Upkeep[int, Index] = Upkeep(read, partial(_build, rows))
 
     def search(
@@ -81,19 +81,45 @@ class Nearest:
     ) -> tuple[Array, Array]:
         """The best slots, and their products from the live rows.
 
-        While a large type has no index, only the `likely` slots are searched, if any are given.
+        While a large type has no index, only the `likely` numbers are searched, if any are given.
         """
-        slots = view.members(node_type)
-        if len(slots) > MOST_EXACT and (index := self.indexes.get(view, node_type)):
+        numbers = view.members(node_type)
+        if len(numbers) > MOST_EXACT and (index := self.indexes.get(view, node_type)):
             _, places = index.codes.search(_in_pairs(query[None]), count + SPARE_PROPOSALS)
-            proposed = np.union1d(index.slots[places[places >= 0]], index.longest)
-            slots = np.concatenate([proposed, slots[len(index.slots) :]])  # and all newer nodes
-        elif len(slots) > MOST_EXACT and likely:
-            slots = np.unique(np.concatenate(likely))
-        if not len(slots):
-            return NO_SLOTS, np.zeros(0, np.float32)
-        # Not `@`, which may start a thread for each core.
-        rows = (self._rows(view, part) for part in parts_of(slots, ROWS_PER_PRODUCT))
-        products = np.concatenate([np.einsum("nd,d->n", part, query) for part in rows])
+            proposed = np.union1d(index.numbers[places[places >= 0]], index.longest)
+            newer = numbers[numbers.searchsorted(index.numbers[-1], "right") :]
+            numbers = np.concatenate([proposed, newer])
+        elif len(numbers) > MOST_EXACT and likely:
+            numbers = np.unique(np.concatenate(likely))
+        numbers, products = self._best(lambda look: look(view), numbers, query, count)
+        return view.graph.find_numbers(numbers), products
+
+    def scout(self, aim: Callable[[View], tuple[int, Array]], count: int) -> Sequence[Array]:
+        """`likely` for a type so widely spilled that one read of it would hold up the stream.
+
+        `aim` gives the type and the query. Unlike `search`, this is called outside a `Read`.
+        """
+
+        def start(view: View) -> tuple[Array, Array] | None:
+            node_type, query = aim(view)
+            if view.beyond.spilled(node_type) <= MOST_EXACT or self.indexes.get(view, node_type):
+                return None
+            return view.members(node_type), query
+
+        found = self._read(start)
+        return [self._best(self._read, *found, count + SPARE_PROPOSALS)[0]] if found else []
+
+    def _best(self, read: Read, numbers: Array, query: Array, count: int) -> tuple[Array, Array]:
+        if not len(numbers):
+            return numbers, np.zeros(0, np.float32)
+
+        def products_of(part: Array, view: View) -> Array:
+            rows, exists = view.read_nodes(part, partial(self._rows, view))
+            # Not `@`, which may start a thread for each core.
+            return np.where(exists, np.einsum("nd,d->n", rows, query), -np.inf)
+
+        parts = parts_of(numbers, ROWS_PER_PRODUCT)
+        products = np.concatenate([read(partial(products_of, part)) for part in parts])
         places = best(products, count)
-        return slots[places], products[places]
+        places = places[products[places] > -np.inf]
+        return numbers[places], products[places]

@@ -42,7 +42,9 @@ class Recommender:
         if is_known:
             slots = self._shortlist(view, event, request)
         else:
-            slots = self.leaders.of(view, int(event.relation[0])).popular[: request.k]
+            popular = self.leaders.of(view, int(event.relation[0])).popular
+            slots = view.graph.find_numbers(popular[: request.k + FROM_EACH])
+            slots = slots[slots != BLANK][: request.k]
         scores = intensities(view, event, slots)
         top = best(scores, request.k) if is_known else slice(None)
         pairs = zip(view.nodes(slots[top]), scores[top].tolist(), strict=True)
@@ -66,7 +68,7 @@ class Recommender:
             return slots.compress((graph.ids.types[slots] == wanted_type) & ~is_barred)
 
         if len(members := view.members(wanted_type)) <= MOST_SCORED_WHOLE:
-            return allowed(members)
+            return allowed(graph.find_numbers(members))
         count = FROM_EACH + request.k
         example = graph.read_slots(event, NO_SLOTS[None])
         query = view.model.queries(example)[0]
@@ -78,9 +80,11 @@ class Recommender:
             edges["neighbour"],
             partners,
             self.nearest.search(view, wanted_type, query, count + len(barred), leaders)[0],
-            *leaders,
+            *(graph.find_numbers(each[: count + len(barred)]) for each in leaders),
         ]
-        matched = allowed(graph.slots_of(ends[best(masses, FROM_PATHS + request.k + len(barred))]))
+        matched = allowed(
+            graph.find_numbers(ends[best(masses, FROM_PATHS + request.k + len(barred))])
+        )
         others = [
             example.instances.ravel(),
             matched[: FROM_PATHS + request.k],

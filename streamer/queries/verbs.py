@@ -55,13 +55,25 @@ def _log_intensities(view: View, events: EventBatch) -> Array:
     scores = np.empty(len(events), np.float32)
     for start in range(0, len(events), NODES_PER_PART):
         rows = slice(start, start + NODES_PER_PART)
-        scores[rows] = view.model.score(view.graph.read(events[rows]))[:, 0]
+        with view.beyond.hosting():
+            scores[rows] = view.model.score(view.graph.read(events[rows]))[:, 0]
     return scores
 
 
 def _score(view: View, request: requests.ScoreRequest) -> Scores:
     rows = [view.row(pair, pair.dst) for pair in request.candidates]
     return {"scores": _log_intensities(view, view.events(rows)).tolist()}
+
+
+def _aim(view: View, request: requests.SimilarRequest) -> tuple[int, int, Array]:
+    """The node's slot, the type to search, and the node's direction."""
+    node_type = view.node_type(request.type)
+    among = view.node_type(request.among or request.type)
+    own = view.slots(node_type, [request.id])
+    if own[0] == BLANK:
+        name = list(view.graph.schema.types)[node_type]
+        raise UnknownNodeError(f"no event has named a node {request.id!r} of type {name!r}")
+    return int(own[0]), among, directions(view, own)[0]
 
 
 def _unused_default(view: View, events: EventBatch) -> str | None:
@@ -88,9 +100,10 @@ class Queries:
         return self.answer(name, requests.parse(name, request))
 
     def answer(self, verb: str, request: requests.Request) -> Any:
+        if isinstance(request, requests.SimilarRequest):
+            return self._similar(request)
         looks: dict[str, Any] = {
             "embedding": _embedding,
-            "similar": self._similar,
             "recommend": self.recommender.recommend,
             "score": _score,
             "explain": explain,
@@ -112,14 +125,15 @@ class Queries:
             log.warning(_NAMES_LEFT_OUT, default)
         return _log_intensities(view, events)
 
-    def _similar(self, view: View, request: requests.SimilarRequest) -> Neighbours:
-        node_type = view.node_type(request.type)
-        among = view.node_type(request.among or request.type)
-        own = view.slots(node_type, [request.id])
-        if own[0] == BLANK:
-            name = list(view.graph.schema.types)[node_type]
-            raise UnknownNodeError(f"no event has named a node {request.id!r} of type {name!r}")
-        slots, cosines = self.nearest.search(view, among, directions(view, own)[0], request.k + 1)
-        others = np.flatnonzero(slots != own[0])[: request.k]
-        pairs = zip(view.nodes(slots[others]), cosines[others].clip(-1, 1).tolist(), strict=True)
-        return {"nodes": [{**node, "similarity": cosine} for node, cosine in pairs]}
+    def _similar(self, request: requests.SimilarRequest) -> Neighbours:
+        def nearest(view: View) -> Neighbours:
+            own, among, query = _aim(view, request)
+            slots, cosines = self.nearest.search(view, among, query, request.k + 1, likely)
+            others = np.flatnonzero(slots != own)[: request.k]
+            pairs = zip(
+                view.nodes(slots[others]), cosines[others].clip(-1, 1).tolist(), strict=True
+            )
+            return {"nodes": [{**node, "similarity": cosine} for node, cosine in pairs]}
+
+        likely = self.nearest.scout(lambda view: _aim(view, request)[1:], request.k + 1)
+        return self._read(nearest)

@@ -1,20 +1,21 @@
 """The state as a query sees it: names to slots, and slots back to names."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol, TypeVar
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from streamer.errors import InputError
 from streamer.events import EventBatch
+from streamer.examples import BLANK
 from streamer.graph.graph import Graph
-from streamer.graph.ids import texts_of
 from streamer.graph.layout import Events
 from streamer.graph.schema import Relation
 from streamer.models.model import Model
 from streamer.queries.answers import Node
-from streamer.queries.arrays import NO_SLOTS, Array
+from streamer.queries.arrays import NODES_PER_PART, Array
 from streamer.queries.requests import SourceRequest
 from streamer.sources.tables import candidate_rules, read_candidates
 from streamer.sources.times import TimeBase
@@ -22,12 +23,33 @@ from streamer.sources.times import TimeBase
 Result = TypeVar("Result")
 
 CHOICES_SHOWN = 12
+# A list of members is made anew once this share of it may have been forgotten.
+MOST_FORGOTTEN = 1 / 8
 
 
 class Read(Protocol):
     """Runs `look` while nothing changes the state."""
 
     def __call__(self, look: "Callable[[View], Result]", /) -> Result: ...
+
+
+class Beyond(Protocol):
+    """What a query needs to know of the nodes that are not in memory."""
+
+    forgotten: int
+
+    def hosting(self) -> AbstractContextManager[None]:
+        """The spilled nodes that are found within this block leave at its end."""
+
+    def spilled(self, node_type: int) -> int: ...
+
+    def spilled_members(self, node_type: int) -> Iterable[Array]: ...
+
+
+class _Members(NamedTuple):
+    numbers: Array
+    last_number: int  # of any type, at that time
+    forgotten: int
 
 
 def _choices(names: Iterable[str]) -> str:
@@ -40,11 +62,12 @@ class View:
     """Only for use within a `Read`."""
 
     def __init__(
-        self, graph: Graph, model: Model, times: TimeBase, walks: Callable[[], int]
+        self, graph: Graph, model: Model, times: TimeBase, walks: Callable[[], int], beyond: Beyond
     ) -> None:
         self.graph, self.model, self.times, self._walks = graph, model, times, walks
         self._rules = candidate_rules(model.settings)
-        self._members: dict[int, tuple[Array, int]] = {}  # with the slots used at that time
+        self.beyond = beyond
+        self._members: dict[int, _Members] = {}
 
     @property
     def progress(self) -> int:
@@ -107,7 +130,7 @@ class View:
     def slots(self, node_type: int, ids: Sequence[str]) -> Array:
         """BLANK for an id never seen."""
         types = np.full(len(ids), node_type, np.int32)
-        return self.graph.ids.look_up(texts_of(types, pa.array(ids, pa.large_string())))
+        return self.graph.find(types, pa.array(ids, pa.large_string()))
 
     def nodes(self, slots: Array) -> list[Node]:
         names, ids = list(self.graph.schema.types), self.graph.ids
@@ -115,10 +138,34 @@ class View:
         return [{"type": names[node_type], "id": text} for node_type, text in pairs]
 
     def members(self, node_type: int) -> Array:
-        """The slots of a type's nodes, ascending. The array never changes afterwards."""
-        slots, seen = self._members.get(node_type, (NO_SLOTS, 1))
-        new = seen + np.flatnonzero(self.graph.ids.types[seen:] == node_type).astype(np.int32)
-        if len(new):
-            slots = np.concatenate([slots, new])
-        self._members[node_type] = slots, self.graph.ids.used
-        return slots
+        """The numbers of a type's nodes, ascending, perhaps with a few that have been forgotten.
+
+        The array never changes afterwards.
+        """
+        graph, last = self.graph, int(self.graph.stream["nodes"])
+        kept, forgotten = self._members.get(node_type), self.beyond.forgotten
+        is_usable = kept and last - kept.last_number <= NODES_PER_PART
+        if kept and is_usable and forgotten - kept.forgotten <= len(kept.numbers) * MOST_FORGOTTEN:
+            with self.beyond.hosting():
+                slots = graph.find_numbers(np.arange(kept.last_number, last) + 1)
+                new = graph.numbers[slots[(graph.ids.types[slots] == node_type) & (slots != BLANK)]]
+            numbers = np.concatenate([kept.numbers, new]) if len(new) else kept.numbers
+            kept = _Members(numbers, last, kept.forgotten)
+        else:
+            parts = [self.residents(node_type), *self.beyond.spilled_members(node_type)]
+            kept = _Members(np.sort(np.concatenate(parts), kind="stable"), last, forgotten)
+        self._members[node_type] = kept
+        return kept.numbers
+
+    def residents(self, node_type: int) -> Array:
+        """The numbers of a type's nodes that are in memory, in no order."""
+        is_member = self.graph.ids.types == node_type
+        is_member[BLANK] = is_member[self.graph.guests] = False
+        numbers: Array = self.graph.numbers[is_member]
+        return numbers
+
+    def read_nodes(self, numbers: Array, read: Callable[[Array], Array]) -> tuple[Array, Array]:
+        """What `read` gives for the slots of these nodes, and which of them still exist."""
+        with self.beyond.hosting():
+            slots = self.graph.find_numbers(numbers)
+            return read(slots), slots != BLANK

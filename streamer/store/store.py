@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice, repeat
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -161,8 +161,8 @@ class Store:
         """Of a keyed table. Another thread may be committing."""
         prefix = keyed_prefix(table)
         with self._storage_errors("read"):
-            values: list[bytes | None] = self._database.get([prefix + key for key in keys])
-        return values
+            values: Any = self._database.get([prefix + key for key in keys])
+        return list(values)
 
     def scan(self, table: str, start: bytes, stop: bytes | None) -> Iterator[Run]:
         """The keys and values of a keyed table, from `start` and before `stop`, in runs."""

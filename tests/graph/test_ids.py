@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from streamer.edge_rules import MAX_TEXT_BYTES
 from streamer.examples import BLANK
-from streamer.graph.ids import IdTable, texts_of
+from streamer.graph.ids import IdTable, texts_of, unpacked_ids
 from streamer.graph.layout import MAX_RELATIONS
 
 LAST_TYPE = 2 * MAX_RELATIONS - 1
@@ -32,7 +32,7 @@ def test_the_table_acts_as_a_dictionary_that_numbers_ids_by_first_mention(chunks
     for rows in chunks:
         expected = [[slots.setdefault(each, len(slots) + 1) for each in row] for row in rows]
         sources, targets = zip(*rows, strict=True)
-        assert table.intern(texts(sources), texts(targets)).T.tolist() == expected
+        assert table.intern(texts(sources), texts(targets))[0].T.tolist() == expected
     asked = [*asked, *slots]
     assert table.look_up(texts(asked)).tolist() == [slots.get(each, BLANK) for each in asked]
     assert contents(table) == list(slots)
@@ -47,12 +47,28 @@ def test_ids_keep_their_slots_while_the_table_grows():
 
 
 @given(st.lists(IDS, min_size=2, unique=True), st.randoms())
-def test_packed_ids_come_back_with_their_types_and_numbers(ids, draws):
+def test_packed_ids_come_back_into_their_slots(ids, draws):
     table, restored = IdTable(), IdTable()
-    (slots,) = table.intern(texts(ids))
+    _, slots = table.intern(texts(ids))
     draws.shuffle(slots)
-    runs = [table.pack(part, 1000 + part.astype(np.int64)) for part in np.array_split(slots, 2)]
-    new_slots, numbers = map(np.concatenate, zip(*restored.restore(runs), strict=True))
-    assert contents(restored) == [ids[number - 1001] for number in numbers]
-    assert numbers.tolist() == (1000 + slots).tolist()
-    assert restored.look_up(texts(contents(restored))).tolist() == new_slots.tolist()
+    table.remove(slots[:1])
+    restored.restore(
+        table.used, [(slots[1:], texts_of(*unpacked_ids(table.pack(slots[1:], slots))))]
+    )
+    assert contents(restored) == contents(table)
+    assert restored.look_up(texts(ids)).tolist() == table.look_up(texts(ids)).tolist()
+    assert restored.intern(texts([(3, "new")]))[1].tolist() == slots[:1].tolist()
+
+
+def test_removed_ids_are_gone_and_new_ones_take_the_lowest_vacant_slots():
+    table, slots, draws = IdTable(), {}, np.random.default_rng(0)
+    everyone = [(number % 2, "x" * (number % 40) + str(number)) for number in range(900)]
+    for _ in range(60):
+        named = [everyone[at] for at in draws.integers(len(everyone), size=100)]
+        vacant = iter(sorted(set(range(1, 1000)) - set(slots.values())))
+        expected = [slots.get(each) or slots.setdefault(each, next(vacant)) for each in named]
+        assert table.intern(texts(named))[0].tolist() == [expected]
+        leaving = [each for each in slots if draws.random() < 0.15]
+        table.remove(np.array([slots.pop(each) for each in leaving], np.int32))
+        assert table.look_up(texts(everyone)).tolist() == [slots.get(x, BLANK) for x in everyone]
+    assert table.text(np.array([*slots.values()])).to_pylist() == [text for _, text in slots]

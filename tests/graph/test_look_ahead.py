@@ -31,6 +31,7 @@ def true_target_only(examples):
     return examples._replace(
         repeats=0 * examples.repeats,
         candidates=examples.candidates[:, :1],
+        stands_in=examples.stands_in[:, :1],
         candidate_features=examples.candidate_features[:, :1],
     )
 

@@ -1,4 +1,3 @@
-import random
 from collections import defaultdict
 
 import numpy as np
@@ -7,6 +6,7 @@ from hypothesis import strategies as st
 
 from streamer.graph import saving
 from streamer.graph.graph import Graph
+from streamer.graph.targets import TargetLists
 from streamer.packed import ROWS_PER_RUN, PackedRows
 from tests.graph.helpers import (
     Event,
@@ -26,28 +26,27 @@ class Saved:
 
     def __init__(self):
         self.tables = defaultdict(dict)
+        self.lists = {}
 
     def commit(self, graph):
         """Returns the keys written, by table."""
-        written = defaultdict(list)
-        for table, runs in saving.changed_rows(graph).items():
+        written, lists = defaultdict(list), self.lists.setdefault(graph, TargetLists(graph))
+        for table, runs in saving.changed_rows(graph, lists).items():
             for run in runs:
                 for key, start, stop in zip(run.keys, run.offsets, run.offsets[1:], strict=False):
                     self.tables[table][int(key)] = run.data[start:stop].tobytes()
                     written[table].append(int(key))
             assert written[table] == sorted(set(written[table]))
-        saving.mark_stored(graph)
-        self.small = {name: array.copy() for name, array in saving.small_arrays(graph).items()}
+        saving.mark_stored(graph, lists)
+        self.small = {
+            name: array.copy() for name, array in saving.small_arrays(graph, lists).items()
+        }
         self.schema = graph.schema.to_json()
         return written
 
-    def restore(self, shuffle=None, **options):
-        """Slots are given in the order of the ids, which `shuffle` may change."""
-
+    def restore(self, **options):
         def runs(table):
             rows, keys = self.tables[table], sorted(self.tables[table])
-            if table == "ids" and shuffle:
-                shuffle(keys)
             for start in range(0, len(keys), ROWS_PER_RUN):
                 part = keys[start : start + ROWS_PER_RUN]
                 offsets = np.cumsum([0, *(len(rows[key]) for key in part)])
@@ -55,7 +54,8 @@ class Saved:
                 yield PackedRows(np.array(part), offsets, data)
 
         graph = Graph(graph_settings(**options), self.schema)
-        saving.restore(graph, self.small, runs)
+        saving.restore(graph, self.lists.setdefault(graph, TargetLists(graph)), self.small, runs)
+        graph.resume(self.small["returning"])
         return graph
 
 
@@ -77,26 +77,16 @@ def assert_alike_from_here(restored, original, events):
 @given(
     any_streams(relations=(1, 3, 60), count=(20, 400)),
     st.sampled_from([16, 1024]),
-    st.sampled_from([None, random.Random(0).shuffle]),
 )
-def test_a_graph_restored_after_every_commit_goes_on_as_one_that_never_was(events, pairs, shuffle):
+def test_a_graph_restored_after_every_commit_goes_on_as_one_that_never_was(events, pairs):
     original, graph, saved = new_graph(pairs=pairs), new_graph(pairs=pairs), Saved()
     step = len(events) // 5
     for start in range(0, len(events), step):
         part = events[start : start + step]
         assert_same_examples(learn(graph, part), learn(original, part))
         saved.commit(graph)
-        graph = saved.restore(shuffle, pairs=pairs)
+        graph = saved.restore(pairs=pairs)
         assert samples(graph) == samples(original)
-
-
-def test_shuffled_slots_keep_their_numbers():
-    saved, (graph, _) = Saved(), learned(random_stream(0, 200, nodes=25))
-    saved.commit(graph)
-    restored = saved.restore(random.Random(0).shuffle)
-    assert restored.numbers.tolist() != graph.numbers.tolist()
-    slots = restored.slots_of(graph.numbers)
-    assert names_of(restored, slots).tolist() == names_of(graph, np.arange(len(slots))).tolist()
 
 
 def test_many_commits_of_a_hub_whose_pairs_grow_and_are_evicted_add_up_to_the_whole():
@@ -113,7 +103,7 @@ def test_a_graph_of_many_runs_comes_back():
     events = random_stream(0, 12 * ROWS_PER_RUN, nodes=2 * ROWS_PER_RUN)
     saved, (graph, _) = Saved(), learned(events[:-2000])
     assert len(saved.commit(graph)["nodes"]) > 3 * ROWS_PER_RUN
-    assert_alike_from_here(saved.restore(random.Random(0).shuffle), graph, events[-2000:])
+    assert_alike_from_here(saved.restore(), graph, events[-2000:])
 
 
 def test_a_node_too_large_for_the_usual_buffer_is_still_written(monkeypatch):
@@ -132,4 +122,4 @@ def test_a_commit_writes_only_what_changed():
     assert not any(saved.commit(graph).values())
     learn(graph, [Event(100, "u1", "view", "i5")])
     written = {table: len(keys) for table, keys in saved.commit(graph).items()}
-    assert written == {"ids": 0, "nodes": 2, "pairs": 1}
+    assert written == {"ids": 0, "nodes": 2, "pairs": 1, "negatives": 0}

@@ -1,0 +1,116 @@
+"""Between two batches: forget the nodes whose time is up, and spill those past the limit.
+
+What happens depends only on the state and the settings, so it repeats after a kill.
+"""
+
+import numpy as np
+
+from streamer.config import LEAST_MAX_NODES, MOST_MAX_NODES, Settings
+from streamer.engine.budget import DEVICE_SHARE, bytes_for_nodes
+from streamer.engine.expiry import Expiry
+from streamer.engine.residence import Residence
+from streamer.events import MAX_TICKS
+from streamer.graph.graph import Graph
+from streamer.graph.layout import UNDATED
+from streamer.graph.targets import TargetLists
+from streamer.kernels import Array
+from streamer.models.model import Model
+from streamer.sources.times import TimeBase
+
+# Choosing takes a pass over all nodes, so each spill makes room for this share of the limit.
+SPILL_SHARE = 1 / 32
+# A lowered limit or a new time to live is met in steps, which bounds the pause and the commit.
+MOST_AT_ONCE = 65536
+STAND_IN_SHARE, MOST_STAND_INS = 1 / 8, 16384
+# Spreads consecutive numbers evenly over 64 bits.
+GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+# Spilled nodes wait in memory for their commit. This share of the nodes' memory brings it on.
+WAITING_SHARE, MOST_WAITING_BYTES = 1 / 4, 2**28
+
+
+def _lowest(values: Array, count: int) -> tuple[Array, Array]:
+    """The places of the `count` lowest values, and of the rest."""
+    places = np.argpartition(values, count)
+    return places[:count], places[count:]
+
+
+class Housekeeping:
+    def __init__(
+        self, settings: Settings, graph: Graph, model: Model, residence: Residence, times: TimeBase
+    ) -> None:
+        self._graph, self._residence, self._times = graph, residence, times
+        self._lives, self._max_nodes = settings.seconds_to_live, settings.memory.max_nodes
+        self._bytes = bytes_for_nodes()
+        row_bytes = sum(table.bytes_per_row for table in model.tables.values())
+        on_device = model.device_capacity_bytes()
+        self._host_row_bytes = 0 if on_device else row_bytes
+        self._most = int(on_device * DEVICE_SHARE / row_bytes) or MOST_MAX_NODES
+        self.lists, self.expiry = TargetLists(graph), Expiry()
+
+    def limit(self) -> int:
+        """On nodes in memory. Nodes grow, so `auto` follows the mean size of those that are."""
+        if isinstance(self._max_nodes, int):
+            return self._max_nodes
+        records = self._residence.record_bytes()
+        each = (self._graph.bytes_in_use() + records) / max(self._graph.resident, 1)
+        fitting = int(self._bytes / max(each + self._host_row_bytes, 1))
+        return max(min(fitting, self._most), LEAST_MAX_NODES)
+
+    @property
+    def wants_commit(self) -> bool:
+        waiting = sum(table.changed_bytes for table in self._residence.spill.tables)
+        return waiting > min(self._bytes * WAITING_SHARE, MOST_WAITING_BYTES)
+
+    def list_returning(self) -> None:
+        if len(self._graph.returning):
+            self.lists.add(self._graph.list_returning())
+
+    def tidy(self) -> None:
+        """No batch may be open."""
+        graph = self._graph
+        self._expire()
+        if is_full := graph.resident > (limit := self.limit()):
+            self._spill(max(limit, graph.resident - MOST_AT_ONCE))
+        if is_full or graph.stream["vacated"] > graph.resident * SPILL_SHARE:
+            self.lists.rebuild(len(self._residence))
+            graph.tidy_arena()
+
+    def _spill(self, limit: int) -> None:
+        """The nodes idle longest go, but for an even sample of all idle ones: the stand-ins."""
+        graph, slots = self._graph, self._graph.ids.occupied()
+        kept = limit - int(limit * SPILL_SHARE)
+        stand_ins = min(int(kept * STAND_IN_SHARE), MOST_STAND_INS)
+        named_at = graph.arrays.nodes["named_at"][slots]
+        idle, active = _lowest(named_at, len(slots) - kept + stand_ins)
+        graph.stream["idle_before"] = named_at[active].min()
+        lots = graph.numbers[slots[idle]].astype(np.uint64) * GOLDEN_RATIO
+        self._residence.evict(slots[idle[_lowest(lots, stand_ins)[1]]])
+
+    def _expire(self) -> None:
+        graph, expiry, types = self._graph, self.expiry, self._graph.schema.types
+        if not (now := graph.clock_and_step()):
+            return
+        tick = self._times.unix_seconds(1)
+        lives = {
+            types[name]: min(round(seconds / tick), MAX_TICKS)
+            for name, seconds in self._lives.items()
+            if name in types
+        }
+        expiry.follow(now[0], int(graph.stream["events"]), min(lives.values(), default=0))
+        for node_type, life in lives.items():
+            if (horizon := expiry.horizon(node_type, life)) is not None:
+                self._sweep(node_type, horizon)
+
+    def _sweep(self, node_type: int, horizon: int) -> None:
+        graph, residence = self._graph, self._residence
+        slots = 1 + np.flatnonzero(graph.ids.types[1:] == node_type).astype(np.int32)
+        last_seen = graph.arrays.nodes["last_seen"][slots]
+        undated = slots[last_seen == UNDATED]
+        graph.arrays.nodes["last_seen"][undated] = self.expiry.clock
+        graph.arrays.changed[undated] = True
+        if len(expired := slots[last_seen < max(horizon, -MAX_TICKS)]):
+            residence.forget(expired)
+        spilled = residence.spill.expire(node_type, horizon, MOST_AT_ONCE)
+        residence.forgotten += spilled
+        if spilled < MOST_AT_ONCE:
+            self.expiry.swept[node_type] = horizon

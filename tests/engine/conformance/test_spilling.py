@@ -1,0 +1,80 @@
+"""Spilling, expiry and erasure keep the promises: the same bits, and exact counts."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from streamer.sources.tables import deliver_table
+from tests.engine.conformance.test_repeatable import chunks
+from tests.helpers import bits_of, shop
+
+COUNT = 1500
+TIGHT = {"memory.max_nodes": 60, "ttl.user": "3h"}
+
+
+def churning_shop():
+    """With removals of old edges, erasures, and ties."""
+    rows, draws = shop(COUNT, users=200, items=100).to_pylist(), np.random.default_rng(0)
+    for rank, row in enumerate(rows):
+        row |= {"timestamp": 1_700_000_000 + rank // 3 * 60, "op": "add"}
+    for rank in draws.choice(range(200, COUNT), 90, replace=False):
+        earlier = rows[draws.integers(rank)]
+        rows[rank] = earlier | {
+            "timestamp": rows[rank]["timestamp"],
+            "op": "remove",
+            "dst": earlier["dst"] if rank % 3 else "-",
+        }
+    return pa.Table.from_pylist(rows)
+
+
+def learn(streamer, table):
+    d = deliver_table(table, streamer.times, streamer.rulebook)
+    streamer.apply(
+        replace(
+            d,
+            events=replace(
+                d.events, is_erasure=np.array([x == "-" for x in d.events.dst.to_pylist()], bool)
+            ),
+        )
+    )
+
+
+EVENTS = churning_shop()
+ASKED = EVENTS[::30].drop_columns(["timestamp", "op"])
+
+
+def outcome(streamer):
+    return bits_of(streamer.embeddings()), streamer.score(ASKED).tobytes(), streamer.status()
+
+
+@pytest.fixture(scope="module")
+def expected(engine):
+    with engine(**TIGHT) as streamer:
+        learn(streamer, EVENTS)
+        assert streamer.status()["spilled_nodes"] > 60
+        assert streamer.vitals.forgotten_nodes() > 60
+        return outcome(streamer)
+
+
+@pytest.mark.long
+def test_chunks_queries_and_commits_change_nothing(engine, tmp_path, expected):
+    with engine(tmp_path, **TIGHT) as streamer:
+        for rank, chunk in enumerate(chunks(EVENTS, 7)):
+            learn(streamer, chunk)
+            if rank % 10 == 0:
+                outcome(streamer)
+            if rank % 15 == 0:
+                streamer.commit_in_background()
+        assert outcome(streamer) == expected
+
+
+def test_reopening_at_any_point_changes_nothing(engine, tmp_path, expected):
+    cuts = sorted(np.random.default_rng(1).integers(COUNT, size=12))
+    for start, stop in pairwise([0, *cuts, COUNT]):
+        with engine(tmp_path, **TIGHT) as streamer:
+            learn(streamer, EVENTS[start:stop])
+    with engine(tmp_path) as streamer:
+        assert outcome(streamer) == expected
