@@ -39,6 +39,7 @@ def draw_negatives(graph: GraphArrays, relation: int, examples: Examples[Array],
         slot, lot = BLANK, bits % LOTS if targets.added else NEVER_SEEN
         if lot == ANY_OF_THE_TYPE and not examples.vectors_only[row]:
             slot = _any_node(graph, lists.dst_type, bits)
+            examples.stands_in[row, column] = graph.nodes[slot].named_at < stream.idle_before
         if lot != NEVER_SEEN and slot == BLANK:
             number = graph.arena.words[targets.start + below(bits, held(targets, MAX_TARGETS))]
             slot, examples.stands_in[row, column] = slot_of(graph.slot_index, number), is_idle

@@ -1,6 +1,7 @@
 """What the graph should give, worked out slowly from the list of events that came before."""
 
 from collections import defaultdict
+from itertools import takewhile
 
 import numpy as np
 
@@ -60,15 +61,23 @@ def pair_rank(earlier, src, dst, time):
     return RANK_HORIZON / max(1, sum(event.weight for event in sent if event.time >= met[-1]))
 
 
+def _keep(entries, neighbour, time):
+    """A full history gives up its oldest entry or, once half of it ties, its oldest tie."""
+    if len(entries) == HISTORY_LIMIT:
+        ties = len(list(takewhile(lambda entry: entry[1] == time, reversed(entries))))
+        del entries[-ties if ties >= HISTORY_LIMIT // 2 else 0]
+    entries.append((neighbour, time))
+
+
 def histories(earlier, node):
     """The kept (neighbour, time), oldest first, by (relation, direction) in order of first use."""
     found = defaultdict(list)
     for event in earlier:
         if event.src == node:
-            found[event.relation, OUT].append((event.dst, event.time))
+            _keep(found[event.relation, OUT], event.dst, event.time)
         if event.dst == node:
-            found[event.relation, IN].append((event.src, event.time))
-    return {channel: entries[-HISTORY_LIMIT:] for channel, entries in found.items()}
+            _keep(found[event.relation, IN], event.src, event.time)
+    return dict(found)
 
 
 def neighbours(earlier, node):

@@ -46,7 +46,7 @@ def test_the_index_finds_what_exact_search_does_and_follows_the_stream(as_if_lar
 
         streamer.learn([events[-1:].to_pylist()[0] | {"dst_type": "item", "dst": "new"}])
         assert "new" in ids(streamer.similar(items[0], "item", k=1000))
-        eventually(lambda: len(item_index(streamer).slots) == len(items) + 1)
+        eventually(lambda: len(item_index(streamer).numbers) == len(items) + 1)
 
 
 def test_an_index_is_not_used_once_much_more_is_learned(as_if_large, events):
