@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from streamer.cli.backup import backup, restore, verify
 from streamer.cli.check import check
 from streamer.cli.demo import demo
 from streamer.cli.evaluate import evaluate
@@ -25,11 +26,13 @@ class Commands(click.Group):
             raise click.ClickException(printable(error)) from error
 
 
+BACKUPS = backup, verify, restore
 QUERIES = embedding, similar, recommend, score, explain
 
 
 @click.group(
-    cls=Commands, commands=[demo, check, run, export, status, evaluate, generate, produce, *QUERIES]
+    cls=Commands,
+    commands=[demo, check, run, export, status, evaluate, generate, produce, *BACKUPS, *QUERIES],
 )
 @click.version_option(package_name="streamer")
 def main() -> None:

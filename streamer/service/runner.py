@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from streamer.engine.opening import open_state, settings_for
 from streamer.errors import SettingsError
 from streamer.service.control import ControlServer
+from streamer.service.lending import lend_running
 from streamer.service.lifecycle import UNHEALTHY_AFTER_SECONDS, Lifecycle
 from streamer.snapshots.folder import check_writable
 from streamer.sources.files import FileSource
@@ -174,6 +175,7 @@ class Run:
         verbs: dict[str, Callable[..., Any]] = {
             "status": engine.report,
             "export": lambda folder, choices: str(export(engine, Path(folder), choices)),
+            "backup": lambda: lend_running(engine, state.store),
             "query": engine.queries.ask,
         }
         resources.enter_context(control.answering(verbs))

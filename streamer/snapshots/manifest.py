@@ -1,12 +1,13 @@
 """The file that describes a snapshot, with the checksums of the others."""
 
-import hashlib
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import msgspec
+
+from streamer.store.disk import fingerprint
 
 FORMAT_NAME = "streamer-snapshot"
 FORMAT_VERSION = 1
@@ -18,7 +19,7 @@ def write_manifest(snapshot: Path, description: Mapping[str, Any]) -> None:
         "format": FORMAT_NAME,
         "format_version": FORMAT_VERSION,
         "created": datetime.now(UTC).replace(microsecond=0),
-        "files": {path.name: _fingerprint(path) for path in sorted(snapshot.iterdir())},
+        "files": {path.name: fingerprint(path) for path in sorted(snapshot.iterdir())},
         **description,
     }
     text = msgspec.json.format(msgspec.json.encode(manifest))
@@ -38,12 +39,6 @@ def is_intact(snapshot: Path, *names: str) -> bool:
     """Whether these files are as the manifest describes them."""
     files = read_manifest(snapshot).get("files", {})
     try:
-        return all(files.get(name) == _fingerprint(snapshot / name) for name in names)
+        return all(files.get(name) == fingerprint(snapshot / name) for name in names)
     except OSError:
         return False
-
-
-def _fingerprint(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256")
-    return {"bytes": path.stat().st_size, "sha256": digest.hexdigest()}

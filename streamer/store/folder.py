@@ -4,6 +4,7 @@
     rocksdb/      the data
     commits       how many commits the data must hold at least
     commit.sst    a commit on its way in
+    lending/      hard links to the tables, for the instant in which a backup opens them
 
 Nothing in the folder is changed until it is known to be empty or of this format.
 """
@@ -11,8 +12,8 @@ Nothing in the folder is changed until it is known to be empty or of this format
 import fcntl
 import os
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -28,10 +29,16 @@ CLAIM_FILE = "format.json.creating"
 DATABASE_FOLDER = "rocksdb"
 STAGING_FILE = "commit.sst"
 COMMITS_FILE = "commits"
+LENDING_FOLDER = "lending"
+# A backup has this in place of FORMAT_FILE, so that no run can change it.
+BACKUP_FILE = "backup.json"
+# Stands in a folder while a restore or a backup fills it.
+UNFINISHED_FILE = "streamer-unfinished"
 # A `status` holds the lock for a moment, which must not make a run fail to start.
 LOCK_TRIES, LOCK_RETRY_SECONDS = 50, 0.01
 # A new volume, or a folder that a file manager has shown, still counts as empty.
 SYSTEM_ENTRIES = {"lost+found", ".DS_Store"}
+RESTORE = "the state is damaged and has been left in place: restore it from a backup"
 
 
 class StateInUseError(StateError):
@@ -43,6 +50,43 @@ class Format(msgspec.Struct):
     version: int
 
 
+@contextmanager
+def locked(folder: Path, tries: int = LOCK_TRIES) -> Iterator[None]:
+    """Locking the folder itself writes nothing to it, and leaves no file to go stale."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for _ in range(tries):
+            with suppress(BlockingIOError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            time.sleep(LOCK_RETRY_SECONDS)
+        else:
+            raise StateInUseError(
+                f"{folder}: the state is in use by another streamer, in this process or another; "
+                "wait for that one to end, stop it, or name another folder"
+            )
+        yield
+    finally:
+        # Closing alone would leave the lock with any child forked since.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+
+
+def entries_of(folder: Path) -> set[str]:
+    return {entry.name for entry in folder.iterdir()} - SYSTEM_ENTRIES
+
+
+def write_format(file: Path) -> None:
+    file.write_bytes(msgspec.json.encode(Format(FORMAT_NAME, FORMAT_VERSION)) + b"\n")
+
+
+def note_commits(folder: Path, count: int) -> None:
+    """Record a count of commits that are durable. It is a lower bound, so needs no sync."""
+    descriptor = os.open(folder / COMMITS_FILE, os.O_WRONLY | os.O_CREAT, 0o666)
+    with os.fdopen(descriptor, "wb") as file:
+        file.write(count.to_bytes(8))  # in place, so it needs no space on a full disk
+
+
 class StateFolder:
     """A state folder, held exclusively until `release` or the end of the process."""
 
@@ -50,35 +94,26 @@ class StateFolder:
         self.path = path
         self.database = path / DATABASE_FOLDER
         self.staging = path / STAGING_FILE
+        self.lending = path / LENDING_FOLDER
         if not path.exists():
             if not create:
                 raise self._missing()
             path.mkdir(parents=True, exist_ok=True)
-        # Locking the folder itself writes nothing to it, and leaves no file to go stale.
-        self._descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            self._lock()
+        with ExitStack() as lock:
+            lock.enter_context(locked(path))
             self.is_new = self._inspect()
             if self.is_new and not create:
                 raise self._missing()
-        except BaseException:
-            os.close(self._descriptor)
-            raise
+            self._lock = lock.pop_all()
 
     def initialise(self, make_database: Callable[[], None]) -> None:
         """Turn an empty folder into a state. Cut short anywhere, it can be run again."""
         claim = self.path / CLAIM_FILE
-        claim.write_bytes(msgspec.json.encode(Format(FORMAT_NAME, FORMAT_VERSION)) + b"\n")
+        write_format(claim)
         sync_to_disk(claim, self.path)
         make_database()
         claim.rename(self.path / FORMAT_FILE)
         sync_to_disk(self.path, self.path.parent)
-
-    def note_commits(self, count: int) -> None:
-        """Record a count of commits that are durable. It is a lower bound, so needs no sync."""
-        descriptor = os.open(self.path / COMMITS_FILE, os.O_WRONLY | os.O_CREAT, 0o666)
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(count.to_bytes(8))  # in place, so it needs no space on a full disk
 
     def require_commits(self, found: int) -> None:
         """RocksDB takes a manifest cut short for a crash, and silently goes back in time."""
@@ -91,28 +126,28 @@ class StateFolder:
             )
 
     def release(self) -> None:
-        # Closing alone would leave the lock with any child forked since.
-        fcntl.flock(self._descriptor, fcntl.LOCK_UN)
-        os.close(self._descriptor)
-
-    def _lock(self) -> None:
-        for _ in range(LOCK_TRIES):
-            with suppress(BlockingIOError):
-                return fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            time.sleep(LOCK_RETRY_SECONDS)
-        raise StateInUseError(
-            f"{self.path}: the state is in use by another streamer, in this process or another; "
-            "wait for that one to end, stop it, or name another folder"
-        )
+        self._lock.close()
 
     def _inspect(self) -> bool:
         """Whether the folder holds no state yet. Refuses anything but that, or this format."""
-        entries = {entry.name for entry in self.path.iterdir()} - SYSTEM_ENTRIES
+        entries = entries_of(self.path)
+        if UNFINISHED_FILE in entries:
+            raise StateError(
+                f"{self.path}: a restore or a backup into this folder was cut short; "
+                "run that command again"
+            )
         if FORMAT_FILE in entries:
             self._check_format()
             return False
         if not entries or CLAIM_FILE in entries:
             return True
+        if BACKUP_FILE in entries:
+            raise StateError(
+                f"{self.path}: this is a backup, not a state; make a state of it with "
+                f"`streamer restore --from {self.path} --state DIR`"
+            )
+        if {DATABASE_FOLDER, COMMITS_FILE} <= entries:
+            raise self._damaged(f"{FORMAT_FILE} is missing")
         if "CURRENT" in entries:
             raise self._foreign("another program's RocksDB database, with no format version")
         raise self._foreign(f"other files, such as {min(entries)!r}, and no format version")
@@ -121,6 +156,8 @@ class StateFolder:
         try:
             found = msgspec.json.decode((self.path / FORMAT_FILE).read_bytes(), type=Format)
         except ValueError:
+            if (self.path / COMMITS_FILE).exists():
+                raise self._damaged(f"{FORMAT_FILE} is not readable") from None
             raise self._foreign(f"a {FORMAT_FILE} with no readable format version") from None
         if found.format != FORMAT_NAME:
             raise self._foreign(f"format {found.format!r} version {found.version}")
@@ -136,6 +173,9 @@ class StateFolder:
             f"{self.path}: the folder holds {contents}, not a streamer state of format version "
             f"{FORMAT_VERSION}; name a state's folder, or an empty or new one"
         )
+
+    def _damaged(self, cause: str) -> StateError:
+        return StateError(f"{self.path}: {cause}; {RESTORE}")
 
     def _missing(self) -> StateError:
         return StateError(

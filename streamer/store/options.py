@@ -16,6 +16,7 @@ MIB = 1024 * KIB
 CACHE_BYTES = 64 * MIB
 # Compaction starts when this many commits, or merged groups of them, lie on top of each other.
 SORTED_RUNS_BEFORE_COMPACTION = 5
+NEVER = 2**20  # as a number of files
 
 
 def database_options(*, create: bool = False) -> Options:
@@ -44,6 +45,11 @@ def database_options(*, create: bool = False) -> Options:
     universal = UniversalCompactOptions()
     universal.max_size_amplification_percent = 100
     options.set_universal_compaction_options(universal)
+    # Ingestion ignores write stalls, but a checkpoint would wait one out, and hold the GIL.
+    options.set_level_zero_slowdown_writes_trigger(NEVER)
+    options.set_level_zero_stop_writes_trigger(NEVER)
+    options.set_soft_pending_compaction_bytes_limit(0)
+    options.set_hard_pending_compaction_bytes_limit(0)
     # Two compactions at once, so that small commits are merged while a large merge runs.
     options.set_max_background_jobs(3)
     # A commit's sync waits behind whatever a merge has written, so merges write evenly.

@@ -1,19 +1,28 @@
 """Tables of rows and named blobs in RocksDB, changed only by atomic, durable commits."""
 
+import shutil
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from itertools import islice, repeat
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from rocksdict import AccessType, IngestExternalFileOptions, Rdict, SstFileWriter
+from rocksdict import IngestExternalFileOptions, SstFileWriter
 
 from streamer.errors import StateError
 from streamer.packed import ROWS_PER_RUN, PackedRows
+from streamer.store.database import (
+    OpenFiles,
+    commits_in,
+    files_at_rest,
+    files_in_use,
+    open_database,
+    readable,
+)
 from streamer.store.disk import sync_to_disk
 from streamer.store.encoding import (
     COMMITS_KEY,
@@ -24,7 +33,8 @@ from streamer.store.encoding import (
     keyed_prefix,
     table_prefix,
 )
-from streamer.store.folder import StateFolder
+from streamer.store.faults import DAMAGE, NO_SPACE, explained
+from streamer.store.folder import RESTORE, StateFolder, note_commits
 from streamer.store.options import database_options
 
 # A commit waits while this many earlier ones are still unmerged. Small commits may pile up
@@ -35,18 +45,11 @@ COMPACTION_POLL_SECONDS = 0.005
 # A query that wants the GIL waits for at most this many rows.
 ROWS_PER_GIL_HOLD = 256
 
-# What to do, by words in the cause; the first that matches applies.
-RESTORE = "the state is damaged and has been left in place: restore it from a backup"
 REMEDIES = {
-    "No space left": "free some space and run again; the last commit is intact",
-    "Permission denied": "give this user the right to read and write the folder",
+    **dict.fromkeys(NO_SPACE, "free some space and run again; the last commit is intact"),
     "Read-only file system": "put the state on a writable volume",
-    "Not a directory": "name a folder, not a file",
-    "Corruption": RESTORE,
-    "No such file": RESTORE,
-    "does not exist": RESTORE,
+    **dict.fromkeys(DAMAGE, RESTORE),
 }
-GENERAL_REMEDY = "mend the cause and run again; nothing committed has been deleted"
 
 Keys = NDArray[np.int64]
 Run = tuple[list[bytes], list[bytes]]
@@ -83,23 +86,30 @@ class Store:
     def __init__(self, folder: Path, *, create: bool, read_only: bool = False) -> None:
         """Open the state in `folder`. With `create`, a missing or empty folder becomes one.
 
-        With `read_only`, no file is written, so another user can look without leaving files behind.
+        With `read_only`, no file is changed, so the folder may be read-only, or another user's.
         """
         # RocksDB opens files by path for as long as it runs, whatever the working folder becomes.
         self.folder = folder.absolute()
-        self._is_closed = False
+        self._is_closed, self._is_read_only = False, read_only
         self._most_unmerged = MAX_UNMERGED_COMMITS
         with self._storage_errors("open"), ExitStack() as resources:
             self._files = StateFolder(self.folder, create=create)
             resources.callback(self._files.release)
             if self._files.is_new:
                 self._files.initialise(self._make_database)
-            self._commits = self._count_commits()
-            self._files.require_commits(self._commits)
+            path = self._files.database
+            if read_only:
+                path = resources.enter_context(readable(path))
+            # Read-only first, because a normal open deletes the tables that a damaged manifest
+            # has lost.
+            with closing(open_database(path, read_only=True)) as database:
+                self.commits = commits_in(database)
+            self._files.require_commits(self.commits)
             if not read_only:
                 self._discard_staged()
-            access = AccessType.read_only() if read_only else AccessType.read_write()
-            self._database = self._open_database(access)
+                with suppress(FileNotFoundError):
+                    shutil.rmtree(self._files.lending)
+            self._database = open_database(path, read_only=read_only)
             resources.callback(self._close_database)
             self._resources = resources.pop_all()
 
@@ -135,7 +145,7 @@ class Store:
                 writer = self._open_staged()
                 # 3. Stream everything into it, in the order of its keys.
                 self._write_blobs(writer, blobs)
-                writer[COMMITS_KEY] = b"%d" % (self._commits + 1)
+                writer[COMMITS_KEY] = b"%d" % (self.commits + 1)
                 self._write_keyed(writer, keyed or {})
                 self._write_tables(writer, tables, deleted or {})
                 # 4. Make the file whole and durable.
@@ -174,6 +184,16 @@ class Store:
         with self._storage_errors("read"):
             value: bytes | None = self._database.get(blob_key(name))
         return value
+
+    def open_files(self) -> OpenFiles:
+        """The files that hold the last commit. Once open, they outlast compaction and `close`.
+
+        One thread at a time may ask.
+        """
+        with self._storage_errors("back up"):
+            if self._is_read_only:
+                return files_at_rest(self._files.database, self._database)
+            return files_in_use(self._database, self._files.lending)
 
     def _wait_for_compaction(self) -> None:
         while (
@@ -231,16 +251,8 @@ class Store:
         self._files.staging.unlink(missing_ok=True)
 
     def _note_commit(self) -> None:
-        self._commits += 1
-        self._files.note_commits(self._commits)
-
-    def _count_commits(self) -> int:
-        # Read-only, because a normal open deletes the tables that a damaged manifest has lost.
-        database = self._open_database(AccessType.read_only(error_if_log_file_exist=False))
-        try:
-            return int(database.get(COMMITS_KEY) or 0)
-        finally:
-            database.close()
+        self.commits += 1
+        note_commits(self.folder, self.commits)
 
     def _scan(self, prefix: bytes, start: bytes, stop: bytes | None) -> Iterator[Run]:
         while True:
@@ -270,12 +282,7 @@ class Store:
         return keys, values
 
     def _make_database(self) -> None:
-        self._open_database(AccessType.read_write(), create=True).close()
-
-    def _open_database(self, access: AccessType, *, create: bool = False) -> Rdict:
-        options = database_options(create=create)
-        # Unless the column family is named, rocksdict reuses the options of the last open.
-        return Rdict(str(self._files.database), options, {"default": options}, access)
+        open_database(self._files.database, read_only=False, create=True).close()
 
     def _close_database(self) -> None:
         # Every commit is already durable. Closing can only repeat an earlier error, such as a
@@ -283,20 +290,9 @@ class Store:
         with suppress(Exception):
             self._database.close()
 
-    @contextmanager
-    def _storage_errors(self, action: str) -> Iterator[None]:
+    def _storage_errors(self, action: str) -> AbstractContextManager[None]:
         if self._is_closed:
             raise StateError(
                 f"{self.folder}: cannot {action} a state that is closed; open it again"
             )
-        try:
-            yield
-        except Exception as error:
-            # rocksdict raises nothing more specific than Exception itself.
-            if type(error) is not Exception and not isinstance(error, OSError):
-                raise
-            cause = str(error)
-            remedy = next((REMEDIES[words] for words in REMEDIES if words in cause), GENERAL_REMEDY)
-            raise StateError(
-                f"{self.folder}: cannot {action} the state: {cause}; {remedy}"
-            ) from error
+        return explained(f"{self.folder}: cannot {action} the state", REMEDIES)
