@@ -64,7 +64,10 @@ def appearing(folder: Path) -> Iterator[Path]:
     draft.mkdir()
     try:
         with locked(draft):
+            mark = draft / UNFINISHED_FILE
+            mark.touch()  # an empty draft is never swept
             yield draft
+            mark.unlink()
             _sync_contents(draft)
             draft.rename(folder)  # fails if anything has been put there meanwhile
     finally:

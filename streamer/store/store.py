@@ -90,7 +90,7 @@ class Store:
         """
         # RocksDB opens files by path for as long as it runs, whatever the working folder becomes.
         self.folder = folder.absolute()
-        self._is_closed, self._is_read_only = False, read_only
+        self._is_closed, self.is_read_only = False, read_only
         self._most_unmerged = MAX_UNMERGED_COMMITS
         with self._storage_errors("open"), ExitStack() as resources:
             self._files = StateFolder(self.folder, create=create)
@@ -191,7 +191,7 @@ class Store:
         One thread at a time may ask.
         """
         with self._storage_errors("back up"):
-            if self._is_read_only:
+            if self.is_read_only:
                 return files_at_rest(self._files.database, self._database)
             return files_in_use(self._database, self._files.lending)
 
