@@ -4,6 +4,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.volumes import volume
+
+__all__ = ["volume"]
+
 TEST_VARIABLES = "STREAMER_DATA", "STREAMER_REQUIRE_SERVICES"
 
 settings.register_profile(

@@ -11,7 +11,7 @@ import pytest
 
 from streamer.errors import StateError
 from streamer.store import Store
-from tests.store.helpers import commit_generation, contents, read, whole_generation
+from tests.store.helpers import commit_generation, contents, flip_a_byte, read, whole_generation
 
 ROOT = Path(__file__).parents[2]
 PRELUDE = """
@@ -111,12 +111,6 @@ def test_a_kill_during_creation_leaves_a_folder_that_opens(tmp_path, unwritten):
         assert whole_generation(store) == 1
 
 
-def flip_a_byte(path, offset):
-    data = bytearray(path.read_bytes())
-    data[offset] ^= 0xFF
-    path.write_bytes(data)
-
-
 def test_a_damaged_block_stops_reading_with_an_error(state):
     (table,) = state.rglob("*.sst")
     flip_a_byte(table, table.stat().st_size // 4)
@@ -127,6 +121,15 @@ def test_a_damaged_block_stops_reading_with_an_error(state):
         ):
             read(store, "first")
         assert table.name in str(kept.value)
+
+
+def test_a_damaged_keyed_row_is_not_taken_for_a_missing_one(state):
+    keys = [b"%04d" % number for number in range(1000)]
+    with Store(state, create=False) as store:
+        store.commit({}, {}, keyed={"spilled": dict.fromkeys(keys, bytes(200))})
+    flip_a_byte(max(state.rglob("*.sst")), 100_000)
+    with Store(state, create=False) as store, pytest.raises(StateError, match="damaged"):
+        store.get("spilled", keys)
 
 
 def test_a_damaged_blob_is_not_taken_for_a_missing_one(state):
@@ -181,3 +184,35 @@ def test_a_write_that_fails_keeps_the_last_commit_and_can_be_retried(state):
         assert whole_generation(store) == 1
         commit_generation(store, 3)
         assert whole_generation(store) == 3
+
+
+@pytest.mark.parametrize("size", ["2m", "4m"])
+def test_commits_that_fill_a_disk_end_in_an_error_and_the_last_one_stands(volume, size):
+    volume.remount(f"size={size}")
+    state, returned = volume.path / "state", []
+
+    def commit_until_full(store):
+        for generation in range(1, 100):
+            commit_generation(store, generation, rows=1500)
+            returned.append(generation)
+
+    with Store(state, create=True) as store, pytest.raises(StateError, match="free some"):
+        commit_until_full(store)
+    volume.remount("size=32m")
+    with Store(state, create=False) as store:
+        assert whole_generation(store, rows=1500) == returned[-1]
+
+
+def test_damage_that_a_compaction_meets_stops_the_commits_and_is_not_merged_away(state):
+    with Store(state, create=False) as store:
+        store.commit({}, {"a": b""}, keyed={"idle": {b"%04d" % n: bytes(200) for n in range(1000)}})
+        table = max(state.rglob("*.sst"))
+        flip_a_byte(table, 100_000)
+
+        def keep_committing():
+            for generation in range(2, 1000):
+                commit_generation(store, generation)
+
+        with pytest.raises(StateError, match=f"{table.name}.*damaged"):
+            keep_committing()
+    assert table.exists()
