@@ -21,7 +21,8 @@ from streamer.graph.graph import Graph
 from streamer.kernels import Array
 from streamer.packed import PackedRows, pack_arrays, unpack_arrays
 from streamer.sources.times import TimeBase
-from streamer.store.store import RESTORE, Store
+from streamer.store.faults import RESTORE
+from streamer.store.store import Store
 
 REPEATS_TABLE = "repeats"
 

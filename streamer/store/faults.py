@@ -15,6 +15,7 @@ COMMON_REMEDIES: Remedies = {
     "Not a directory": "name a folder, not a file",
     "Too many open files": "raise the limit on open files, as with `ulimit -n`",
 }
+RESTORE = "the state is damaged and has been left in place: restore it from a backup"
 GENERAL_REMEDY = "mend the cause and run again; nothing committed has been deleted"
 
 

@@ -20,6 +20,7 @@ import msgspec
 
 from streamer.errors import StateError
 from streamer.store.disk import sync_to_disk
+from streamer.store.faults import RESTORE
 
 FORMAT_NAME = "streamer-state"
 FORMAT_VERSION = 1
@@ -38,7 +39,6 @@ UNFINISHED_FILE = "streamer-unfinished"
 LOCK_TRIES, LOCK_RETRY_SECONDS = 50, 0.01
 # A new volume, or a folder that a file manager has shown, still counts as empty.
 SYSTEM_ENTRIES = {"lost+found", ".DS_Store"}
-RESTORE = "the state is damaged and has been left in place: restore it from a backup"
 
 
 class StateInUseError(StateError):

@@ -33,8 +33,8 @@ from streamer.store.encoding import (
     keyed_prefix,
     table_prefix,
 )
-from streamer.store.faults import DAMAGE, NO_SPACE, explained
-from streamer.store.folder import RESTORE, StateFolder, note_commits
+from streamer.store.faults import DAMAGE, NO_SPACE, RESTORE, explained
+from streamer.store.folder import StateFolder, note_commits
 from streamer.store.options import database_options
 
 # A commit waits while this many earlier ones are still unmerged. Small commits may pile up

@@ -40,7 +40,10 @@ def table():
     return max(Path("backup").rglob("*.sst"), key=lambda path: path.stat().st_size)
 
 
-def test_a_run_from_a_backup_of_a_running_state_gives_the_bits_of_one_never_interrupted():
+def test_a_run_from_a_backup_of_a_running_state_gives_the_bits_of_one_never_interrupted(
+    monkeypatch,
+):
+    monkeypatch.setenv("STREAMER_MEMORY_MAX_NODES", "32")
     Path("rest.csv").write_text("".join([LINES[0], *LINES[1 + FIRST :]]))
     command("run", "first.csv", "rest.csv", "--state", "whole", "--export", "expected")
     shutil.rmtree("state")
@@ -56,6 +59,7 @@ def test_a_run_from_a_backup_of_a_running_state_gives_the_bits_of_one_never_inte
     assert status_of("state")["events"] == LAST
     shutil.rmtree("state")
     command("restore", "--from=live", "--state=state")
+    assert status_of("state")["spilled_nodes"]
     command("run", "rest.csv", "--state=state", "--export=out")
     assert bits_of(exported(Path("out"))) == bits_of(exported(Path("expected")))
 

@@ -36,7 +36,10 @@ def learned(tmp_path_factory):
     header, *lines = csv_lines(shop(2 * EVENTS))
     (folder / "first.csv").write_text("".join([header, *lines[:EVENTS]]))
     (folder / "rest.csv").write_text("".join([header, *lines[EVENTS:]]))
-    learn(folder / "first.csv", folder / "state", "--export", folder / "out")
+    # One commit, so that no block of its table has been replaced, and a start reads them all.
+    learn(
+        folder / "first.csv", folder / "state", "--export", folder / "out", "--set=commit.every=1h"
+    )
     command("backup", "--state", folder / "state", "--out", folder / "backup")
     return folder
 
