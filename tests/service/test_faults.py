@@ -2,11 +2,19 @@
 
 import time
 
-from tests.helpers import command, exported, shop, status_of
+import pyarrow.parquet as pq
+
+from tests.helpers import command, shop, status_of
 from tests.service.daemon import Daemon, eventually
 from tests.volumes import small_volume
 
 STEP = 300
+
+
+def latest_rows(out):
+    """Opened once. Given a path, pyarrow opens it again, by when `latest` may have moved."""
+    with (out / "latest" / "embeddings.parquet").open("rb") as file:
+        return pq.read_table(file).num_rows
 
 
 def test_a_full_export_volume_is_outlived_and_a_full_state_volume_loses_nothing(
@@ -32,10 +40,10 @@ def test_a_full_export_volume_is_outlived_and_a_full_state_volume_loses_nothing(
             eventually(lambda: exports.fill() or daemon.metric("streamer_snapshot_failures_total"))
             broker.produce(topic, events[STEP:])
             daemon.wait_until_learned(2 * STEP)
-            assert exported(out).num_rows
+            assert latest_rows(out)
             assert daemon.get("/readyz")[0] == 200
         nodes = status_of(state)["nodes"]
-        eventually(lambda: exported(out).num_rows == nodes)
+        eventually(lambda: latest_rows(out) == nodes)
         command("backup", "--state", state, "--out", tmp_path / "backup")
 
         with volume.full():
