@@ -12,6 +12,7 @@ MAX_WEIGHT = 1e9
 MAX_TEXT_BYTES = 4096
 DEFAULT_TYPE = "node"
 DEFAULT_RELATION = "link"
+ERASURE_PARTS = ("src_type", "src", "op")
 
 _KEY = r'"[^"]+"|[^."\[\]]+'
 _PATH = re.compile(rf"(?:{_KEY})(?:\[\]|\.(?:{_KEY}))*")
@@ -55,12 +56,12 @@ class FieldOf(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 class EdgeRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     src: Paths
-    dst: Paths
+    dst: Paths | None = None
     src_type: str | FieldOf = DEFAULT_TYPE
     relation: str | FieldOf = DEFAULT_RELATION
     dst_type: str | FieldOf = DEFAULT_TYPE
     weight: Weight | FieldOf = 1.0
-    op: Literal["add", "remove"] | FieldOf = "add"
+    op: Literal["add", "remove", "erase"] | FieldOf = "add"
     where: dict[str, Any] = {}
     unless: dict[str, Any] = {}
 
@@ -68,18 +69,20 @@ class EdgeRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         for name in self.src_type, self.relation, self.dst_type:
             if isinstance(name, str) and not _is_name(name):
                 raise ValueError(f"{name[:60]!r} cannot name a type or relation")
+        if self.dst is None and self.op != "erase":
+            raise ValueError('`dst` is missing; only a rule with op = "erase" needs none')
         if not all(self.fields().values()):
             raise ValueError("a list of fields is empty")
         self._require_need_of(self.arrays())
 
     def fields(self) -> dict[str, tuple[FieldPath, ...]]:
         """The paths of each part of the edge that comes from the record."""
-        parts = {"src": FieldOf(self.src), "dst": FieldOf(self.dst)}
+        parts = {"src": FieldOf(self.src), "dst": FieldOf(self.dst or ())}
         parts = msgspec.structs.asdict(self) | parts
         return {
             name: parse_paths(part.field)
             for name, part in parts.items()
-            if isinstance(part, FieldOf)
+            if isinstance(part, FieldOf) and (self.op != "erase" or name in ERASURE_PARTS)
         }
 
     def paths(self) -> list[FieldPath]:

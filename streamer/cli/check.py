@@ -88,6 +88,9 @@ def _print_report(report: dict[str, Any]) -> None:
 def _print_sample(sample: dict[str, Any]) -> None:
     lines = [] if sample["outcome"] == "learned" else [sample["outcome"]]
     for edge in sample["edges"]:
+        if edge["op"] == "erase":
+            lines.append(f"erase {edge['src_type']} {edge['src']!r} at {edge['timestamp']}")
+            continue
         sign = "-" if edge["op"] == "remove" else "+"
         weight = "" if edge["weight"] == 1 else f", weight {edge['weight']:g}"
         src, dst = (f"{edge[f'{end}_type']} {edge[end]!r}" for end in ("src", "dst"))

@@ -40,6 +40,14 @@ class Repeats:
         # The sign keeps an edge's removal apart from its addition under the same id.
         ids = events.event_id.take(starts).to_pylist()
         signs = np.where(events.is_removal[starts], "-", "+").tolist()
+        # An erasure repeats only one of the same node at the same time: a request may name many.
+        if len(rows := np.flatnonzero(events.is_erasure)):
+            erasures = events[rows]
+            records = starts.searchsorted(rows, "right") - 1
+            columns = records, erasures.time, erasures.src_type, erasures.src
+            for record, *erasure in zip(*(each.tolist() for each in columns), strict=True):
+                if record >= 0:
+                    signs[record] += f"\0{erasure}"
         for event_id, sign in zip(ids, signs, strict=True):
             digest = None if event_id is None else xxh3_64_intdigest((sign + event_id).encode())
             is_repeat.append(digest in known)

@@ -55,7 +55,8 @@ class Findings:
             duplicates=outcome.learned - learned,
             rejected=len(outcome.rejects),
             events=int((~events.is_removal).sum()),
-            removals=int(events.is_removal.sum()),
+            removals=int((events.is_removal & ~events.is_erasure).sum()),
+            erasures=int(events.is_erasure.sum()),
             skipped_edges=int(outcome.skipped.sum()),
             node_records=len(outcome.nodes.rows),
         )
@@ -63,8 +64,8 @@ class Findings:
         self._by_rule += outcome.edges_by_rule
         for row in range(min(len(outcome.records), self._samples_wanted - len(self._samples))):
             self._sample(outcome, row, kept)
-        if len(events):
-            self._note_relations(events)
+        if len(edges := np.flatnonzero(~events.is_erasure)):
+            self._note_relations(events if len(edges) == len(events) else events[edges])
 
     def report(self) -> dict[str, Any]:
         """As JSON values."""
@@ -109,15 +110,16 @@ class Findings:
         self._samples.append((sample | sample_counts | node, edges[:_EDGES_SHOWN]))
 
     def _edges(self, events: EventBatch) -> list[dict[str, Any]]:
-        return [
-            {
-                "timestamp": self._times.show(events.time[row]),
-                **{name: vars(events)[name][row].as_py() for name in NAMES},
-                "weight": float(str(events.weight[row])),  # with float32's digits, and no more
-                "op": "remove" if events.is_removal[row] else "add",
-            }
-            for row in range(len(events))
-        ]
+        return [self._edge(events, row) for row in range(len(events))]
+
+    def _edge(self, events: EventBatch, row: int) -> dict[str, Any]:
+        names = ("src_type", "src") if events.is_erasure[row] else NAMES
+        edge = {"timestamp": self._times.show(events.time[row])}
+        edge |= {name: vars(events)[name][row].as_py() for name in names}
+        if events.is_erasure[row]:
+            return edge | {"op": "erase"}
+        weight = float(str(events.weight[row]))  # with float32's digits, and no more
+        return edge | {"weight": weight, "op": "remove" if events.is_removal[row] else "add"}
 
     def _note_relations(self, events: EventBatch) -> None:
         relations, index = relations_in(events)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from streamer.edge_rules import FieldPath
 from streamer.errors import InputError
-from streamer.sources.rulebook import Rulebook, columns_of
+from streamer.sources.rulebook import Rule, Rulebook, columns_of
 from streamer.sources.showing import shown
 
 _TIME_NAMES = ("time", "ts", "t", "datetime", "date", "event_time", "time_stamp", "created_at")
@@ -55,7 +55,7 @@ def match_columns(names: Sequence[object], book: Rulebook) -> dict[str, int]:
 
 
 def missing_columns(found: Iterable[str], book: Rulebook, *, needs_time: bool = True) -> list[str]:
-    """Nothing if at least one rule has its ids."""
+    """Nothing if at least one rule has its ids. One that may erase needs no `dst`."""
     present = set(found)
 
     def lacking(*fields: Sequence[FieldPath]) -> list[str]:
@@ -65,8 +65,17 @@ def missing_columns(found: Iterable[str], book: Rulebook, *, needs_time: bool = 
             if all(present.isdisjoint(columns_of(path)) for path in paths)
         ]
 
-    ids = min((lacking(rule.fields["src"], rule.fields["dst"]) for rule in book.rules), key=len)
+    def lacking_ids(rule: Rule) -> list[str]:
+        fields = rule.fields
+        may_erase = "dst" not in fields or ("op" in fields and not lacking(fields["op"]))
+        return lacking(fields["src"]) + ([] if may_erase else lacking(fields["dst"]))
+
+    ids = min(map(lacking_ids, book.rules), key=len)
     return (lacking(book.timestamp) if needs_time else []) + ids
+
+
+def missing_field(name: str) -> str:
+    return f"{name} is missing; to read other fields, set mapping.edges"
 
 
 def names_a_node(names: Iterable[object]) -> bool:

@@ -15,6 +15,8 @@ from streamer.events import MAX_TICKS, EventBatch
 
 # Under this name, rules see where a change comes from: `__source.table`.
 SOURCE_FIELD = "__source"
+# And under this, its kind. Debezium gives a flattened row the same field.
+OP_FIELD = "__op"
 _WRAPPER = {"schema", "payload"}
 _SIDES = {"c": ("after",), "r": ("after",), "u": ("before", "after"), "d": ("before",), "m": ()}
 # Where a change stands in the log of PostgreSQL, MySQL, SQL Server or Oracle.
@@ -73,15 +75,17 @@ def unwrap(records: Sequence[Any]) -> Changes:
 def net_edges(before: EventBatch, after: EventBatch) -> EventBatch:
     """Removals of the edges that only `before` has, then those that only `after` has.
 
-    An edge's `place` tells its record.
+    Then the erasures of both. An edge's `place` tells its record.
     """
+    erasures = [each[np.flatnonzero(each.is_erasure)] for each in (before, after)]
+    before, after = (each[np.flatnonzero(~each.is_erasure)] for each in (before, after))
     old, new = _identities(before), _identities(after)
     # A removal takes every copy of an edge, so one that is left in `after` must not have one.
     kept = set(new)
     is_gone = np.array([edge not in kept for edge in old], np.bool_)
     gone = before[np.flatnonzero(is_gone & ~before.is_removal)]
     removals = replace(gone, is_removal=np.ones(len(gone), np.bool_))
-    return EventBatch.joined([removals, after[_beyond(new, Counter(old))]])
+    return EventBatch.joined([removals, after[_beyond(new, Counter(old))], *erasures])
 
 
 def _has_envelope_keys(keys: Set[Any]) -> bool:
@@ -99,7 +103,7 @@ def _open(envelope: Mapping[str, Any], changes: Changes, row: int) -> None:
         if not isinstance(envelope.get(side), Mapping):
             changes.reasons[row] = _NO_ROW[side]
             return
-        changes.rows[row] = {**envelope[side], SOURCE_FIELD: source}
+        changes.rows[row] = {**envelope[side], SOURCE_FIELD: source, OP_FIELD: op}
         if side == "before":
             changes.before[row] = changes.rows[row]
     changes.adds[row], changes.removes[row] = "after" in sides, "before" in sides

@@ -6,14 +6,17 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.edge_rules import FieldPath
-from streamer.sources.cells import Cells, Flaws, cell, filled
-from streamer.sources.rulebook import Rulebook
+from streamer.edge_rules import FieldPath, Keys
+from streamer.sources.cells import Cells, Flaws, as_text, cell, filled
+from streamer.sources.rulebook import Conditions, Rule, Rulebook
 from streamer.sources.scopes import Scope
 from streamer.sources.showing import shown
 from streamer.sources.values import (
     Names,
+    Ops,
+    is_among,
     read_names,
+    read_ops,
     read_weights,
     read_written_weights,
     without_floats,
@@ -34,9 +37,27 @@ class Fields:
     def __init__(self, scope: Scope, book: Rulebook, separator: str) -> None:
         self.scope, self._book, self._separator = scope, book, separator
         self._names: dict[tuple[Paths, bool], Names | None] = {}
+        self._ops: dict[Paths, Ops | None] = {}
+        self._inner: dict[tuple[Keys, ...], Fields] = {}
 
     def of(self, scope: Scope) -> "Fields":
         return Fields(scope, self._book, self._separator)
+
+    def within(self, arrays: tuple[Keys, ...]) -> "Fields":
+        if arrays and arrays not in self._inner:
+            self._inner[arrays] = self.of(self.scope.within(arrays))
+        return self._inner.get(arrays, self)
+
+    def pass_filters(self, rule: Rule) -> NDArray[np.bool_]:
+        passes = self.match(rule.where)
+        return passes & ~self.match(rule.unless) if rule.unless else passes
+
+    def match(self, conditions: Conditions) -> NDArray[np.bool_]:
+        matches = np.ones(len(self.scope), np.bool_)
+        for path, wanted in conditions:
+            cells = self.scope.cells(path)
+            matches &= cells is not None and is_among(as_text(cells)[0], tuple(wanted))
+        return matches
 
     def read(
         self, paths: Paths, convert: Callable[[Cells], tuple[Values, Flaws]]
@@ -51,6 +72,14 @@ class Fields:
         if (paths, are_ids) not in self._names:
             self._names[paths, are_ids] = self._read_names(paths, are_ids)
         return self._names[paths, are_ids]
+
+    def ops(self, paths: Paths) -> Ops | None:
+        if paths not in self._ops:
+            self._ops[paths] = None
+            if (cells := self.cells(paths)) is not None:
+                ops = read_ops(cells)
+                self._ops[paths] = ops._replace(flaws=reasons(paths, cells, ops.flaws))
+        return self._ops[paths]
 
     def weights(self, cells: Cells) -> tuple[NDArray[np.float32], Flaws]:
         if not self._separator:

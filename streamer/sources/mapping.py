@@ -8,46 +8,50 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamer.edge_rules import MAX_WEIGHT, Keys
+from streamer.edge_rules import MAX_WEIGHT
 from streamer.events import EventBatch
-from streamer.sources.cells import TEXT, Flaws, as_text
+from streamer.sources.cells import TEXT, Flaws, flawed
+from streamer.sources.columns import missing_field
+from streamer.sources.erasures import erasures_of, map_erasures
 from streamer.sources.fields import Fields
-from streamer.sources.rulebook import Conditions, Rule, Rulebook
-from streamer.sources.scopes import MAX_COPIED_BYTES, MAX_EDGES, Scope
-from streamer.sources.values import LEAST_WEIGHT, is_among, read_removals, repeated
+from streamer.sources.rulebook import Rule, Rulebook
+from streamer.sources.scopes import MAX_EDGES, TOO_MANY_EDGES
+from streamer.sources.values import LEAST_WEIGHT, repeated
 
 NAMES = ("src_type", "src", "relation", "dst_type", "dst")
-TOO_MANY_EDGES = (
-    f"the record gives more than {MAX_EDGES:,} edges, "
-    f"or repeats one value in them for more than {MAX_COPIED_BYTES:,} bytes"
-)
+_NO_EDGES = erasures_of(repeated(None, 0), repeated(None, 0), np.empty(0, np.int64))
 
 
 class Mapped(NamedTuple):
-    # Rule by rule. Each has its record's row as its place, and as yet no time or event id.
+    # Rule by rule, then the erasures. Each has its record's row as its place, and as yet no time
+    # or event id.
     edges: EventBatch
     reasons: Flaws  # by record; such a record's edges are not valid
     skipped: NDArray[np.int64]  # for each record, the edges that lack an id
     edges_by_rule: list[int]
 
 
-def map_edges(root: Fields, records: NDArray[np.bool_], book: Rulebook) -> Mapped:
-    """The edges of the chosen `records`."""
-    by_arrays: dict[tuple[Keys, ...], Fields] = {(): root}
+def map_edges(
+    root: Fields, records: NDArray[np.bool_], book: Rulebook, *, are_old_rows: bool = False
+) -> Mapped:
+    """The edges and erasures of the chosen `records`."""
     parts: list[EventBatch] = []
     reasons: Flaws = {}
     skipped = np.zeros(len(records), np.int64)
     for rule in book.rules:
-        if rule.arrays not in by_arrays:
-            by_arrays[rule.arrays] = root.of(root.scope.within(rule.arrays))
-        fields = by_arrays[rule.arrays]
+        if rule.declared.op == "erase":
+            parts.append(_NO_EDGES)
+            continue
+        fields = root.within(rule.arrays)
         scope = fields.scope
         chosen = records[scope.record]
-        if rule.where:
-            chosen &= _matches(scope, rule.where)
-        if rule.unless:
-            chosen &= ~_matches(scope, rule.unless)
+        if rule.where or rule.unless:
+            chosen &= fields.pass_filters(rule)
         edges, is_blank, flaws = _edges(fields, rule, book)
+        if ops := fields.ops(rule.fields.get("op", ())):
+            chosen &= ~ops.is_erasure
+            if is_blank is not None and not book.is_mapped:
+                reasons |= _neither_edges_nor_erasures(fields, chosen & is_blank, rule, ops.flaws)
         if is_blank is not None:
             skipped += np.bincount(scope.record[chosen & is_blank], minlength=len(records))
             chosen &= ~is_blank
@@ -55,23 +59,32 @@ def map_edges(root: Fields, records: NDArray[np.bool_], book: Rulebook) -> Mappe
             if chosen[row]:
                 reasons.setdefault(int(scope.record[row]), reason)
         if len(scope.crowded):
-            applies = records & _matches(root.scope, [c for c in rule.where if not c[0].arrays])
+            applies = records & root.match([c for c in rule.where if not c[0].arrays])
             crowded = scope.crowded[applies[scope.crowded]]
             reasons |= dict.fromkeys(crowded.tolist(), TOO_MANY_EDGES)
         parts.append(edges if chosen.all() else edges[np.flatnonzero(chosen)])
+    by_rule = list(map(len, parts))
+    if erasures := map_erasures(root, records, book, are_old_rows=are_old_rows):
+        parts.append(erasures.events)
+        reasons, by_rule = erasures.reasons | reasons, np.add(by_rule, erasures.by_rule).tolist()
     edges = parts[0] if len(parts) == 1 else EventBatch.joined(parts)
     if len(edges) > MAX_EDGES:
         crowded = np.flatnonzero(np.bincount(edges.place) > MAX_EDGES)
         reasons |= dict.fromkeys(crowded.tolist(), TOO_MANY_EDGES)
-    return Mapped(_weighted(edges, book.weights), reasons, skipped, list(map(len, parts)))
+    return Mapped(_weighted(edges, book.weights), reasons, skipped, by_rule)
 
 
-def _matches(scope: Scope, conditions: Conditions) -> NDArray[np.bool_]:
-    matches = np.ones(len(scope), np.bool_)
-    for path, wanted in conditions:
-        cells = scope.cells(path)
-        matches &= cells is not None and is_among(as_text(cells)[0], tuple(wanted))
-    return matches
+def _neither_edges_nor_erasures(
+    fields: Fields, is_skipped: NDArray[np.bool_], rule: Rule, op_flaws: Flaws
+) -> Flaws:
+    """An erasure may lack `dst`, so neither a misspelt one nor a missing column must be skipped."""
+    if (sources := fields.names(rule.fields["src"], are_ids=True)) is None:
+        return {}
+    if sources.is_blank is not None:
+        is_skipped = is_skipped & ~sources.is_blank
+    has_dst = fields.names(rule.fields["dst"], are_ids=True) is not None
+    misspelt = {row: why for row, why in op_flaws.items() if is_skipped[row]}
+    return misspelt if has_dst else flawed(is_skipped, missing_field("dst")) | misspelt
 
 
 def _edges(
@@ -100,8 +113,9 @@ def _edges(
         np.full(count, max(constant, LEAST_WEIGHT), np.float32),
         {},
     )
-    is_removal, op_flaws = fields.read(rule.fields.get("op", ()), read_removals) or (
+    is_removal, _, op_flaws = fields.ops(rule.fields.get("op", ())) or (
         np.full(count, declared.op == "remove"),
+        None,
         {},
     )
     edges = EventBatch(

@@ -21,11 +21,13 @@ from streamer.sources.columns import (
     holds_only_nodes,
     match_columns,
     missing_columns,
+    missing_field,
     names_a_node,
     node_columns,
     plain_name,
 )
 from streamer.sources.rulebook import Rulebook
+from streamer.sources.values import read_ops
 
 Columns = Mapping[str, Cells]  # those of `Rulebook.columns` that the input has
 Rows = NDArray[np.int64]
@@ -161,7 +163,12 @@ def _columns(rows: Sequence[Any], keys: set[Any], book: Rulebook) -> tuple[Colum
         name: [row.get(own.get(name, _NO_KEY)) for row, own in zip(rows, spellings, strict=True)]
         for name in set().union(*(own for own, _ in matches.values()))
     }
-    return columns, {row: fault for row, fault in enumerate(faults) if fault}
+    reasons = {row: fault for row, fault in enumerate(faults) if fault}
+    if reasons and not book.is_mapped and "op" in columns:
+        for row in np.flatnonzero(read_ops(columns["op"]).is_erasure).tolist():
+            if reasons.get(row) == missing_field("dst"):
+                del reasons[row]
+    return columns, reasons
 
 
 def _are_exact(keys: frozenset[Any], book: Rulebook) -> bool:
@@ -185,8 +192,9 @@ def _match(keys: tuple[Any, ...], book: Rulebook) -> tuple[dict[str, Any], str |
         found = match_columns(keys, book)
     except ColumnsError as error:
         return {}, str(error)
-    missing = [] if book.is_mapped else missing_columns(found, book, needs_time=False)
+    of_an_edge = found.keys() - {"op"}  # Only its value can excuse a record from having `dst`.
+    missing = [] if book.is_mapped else missing_columns(of_an_edge, book, needs_time=False)
     if missing and book.is_for_nodes:
         return {}, NOT_A_NODE
-    fault = f"{missing[0]} is missing; to read other fields, set mapping.edges" if missing else None
+    fault = missing_field(missing[0]) if missing else None
     return {name: keys[index] for name, index in found.items()}, fault

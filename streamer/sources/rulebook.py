@@ -9,6 +9,7 @@ from streamer.config import Settings
 from streamer.edge_rules import (
     DEFAULT_RELATION,
     DEFAULT_TYPE,
+    ERASURE_PARTS,
     EdgeRule,
     FieldOf,
     FieldPath,
@@ -32,6 +33,18 @@ class Rule(NamedTuple):
     where: Conditions
     unless: Conditions
 
+    def for_erasures(self) -> "Rule":
+        """Less all that concerns only an edge, such as an array of targets, which may be absent."""
+        if self.declared.op == "erase":
+            return self
+        fields = {name: paths for name, paths in self.fields.items() if name in ERASURE_PARTS}
+        arrays = max((path.arrays for paths in fields.values() for path in paths), key=len)
+        where, unless = (
+            [each for each in filters if len(each[0].arrays) <= len(arrays)]
+            for filters in (self.where, self.unless)
+        )
+        return Rule(self.declared, fields, arrays, where, unless)
+
 
 class Rulebook:
     def __init__(self, settings: Settings, *, is_for_nodes: bool = False) -> None:
@@ -53,6 +66,12 @@ class Rulebook:
             )
             for rule in mapping.edges or [_OWN_COLUMNS]
         ]
+        # By the index of each rule that can erase.
+        self.erasing = {
+            index: rule.for_erasures()
+            for index, rule in enumerate(self.rules)
+            if rule.declared.op not in ("add", "remove")
+        }
         # What a blank stands for. In a mapping it is a missing field, which skips its edge.
         self.defaults = (
             {}

@@ -67,6 +67,7 @@ def to_events(
 ) -> Outcome:
     """Events come in the order of their records, and within one in the order of the rules.
 
+    A record's erasures come after its edges, which could otherwise bring the node back.
     `times` is a draft or a settled base. Without `default_time`, a record needs a timestamp.
     """
     count = len(records)
@@ -79,6 +80,7 @@ def to_events(
     faults |= records.undecoded
     is_learned = np.zeros(count, np.bool_)
     is_learned[edges.place] = True
+    is_learned[list(faults)] = True  # Until `reject`, so that none is taken for a node record.
     nodes = find_nodes(records, fields, is_learned, book)
 
     def reject(flaws: Flaws) -> None:
@@ -96,7 +98,7 @@ def to_events(
         # With no time, they cannot hold back the events behind them in a merge.
         time[nodes.claimed], skipped[nodes.claimed] = NO_TIME, 0
 
-    if faults or book.is_mapped or records.changes:
+    if faults or book.is_mapped or records.changes or edges.is_erasure.any():
         order = np.argsort(edges.place, kind="stable")
         edges = edges[order[is_learned[edges.place[order]]]]
         skipped[list(faults)] = 0
@@ -140,7 +142,8 @@ def _mapped(records: Records, fields: Fields, book: Rulebook) -> Mapped:
     if (changes := records.changes) is None:
         return map_edges(fields, np.ones(len(records), np.bool_), book)
     after = map_edges(fields, changes.adds, book)
-    before = map_edges(fields.of(Scope(records.before, len(records))), changes.removes, book)
+    old_rows = fields.of(Scope(records.before, len(records)))
+    before = map_edges(old_rows, changes.removes, book, are_old_rows=True)
     return Mapped(
         debezium.net_edges(before.edges, after.edges),
         before.reasons | after.reasons,

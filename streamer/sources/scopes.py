@@ -18,6 +18,10 @@ from streamer.sources.records import Columns
 MAX_EDGES = 10_000
 # A value from outside an array is copied to each element, so a small record could fill the memory.
 MAX_COPIED_BYTES = 2**22
+TOO_MANY_EDGES = (
+    f"the record gives more than {MAX_EDGES:,} edges, "
+    f"or repeats one value in them for more than {MAX_COPIED_BYTES:,} bytes"
+)
 _HARMLESS_COPIES = 64
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _BRACKETS = ("[]", "{}", b"[]", b"{}")

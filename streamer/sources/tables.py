@@ -30,6 +30,16 @@ def deliver_table(data: Any, times: TimeBase, book: Rulebook = DEFAULT_RULES) ->
     return outcome.delivery()
 
 
+def read_erasures(node_type: object, ids: list[Any]) -> EventBatch:
+    """An erasure of each id, read as an event's would be, but that a placeholder counts too."""
+    rows = [{"src_type": node_type, "src": each, "op": "erase"} for each in ids]
+    book = candidate_rules(Settings())
+    outcome = to_events(_records(rows, "ids", book, needs_time=False), TimeBase("s"), book, 0)
+    for reject in outcome.rejects.values():
+        raise InputError(f"{reject.place}: {reject.reason}; nothing has been erased")
+    return outcome.events
+
+
 def candidate_rules(settings: Settings) -> Rulebook:
     """A candidate is one edge and gets one score, so it is neither mapped nor filtered."""
     return Rulebook(Settings(time=settings.time, input=InputSettings(placeholders=())))
@@ -43,6 +53,8 @@ def read_candidates(
     outcome = to_events(records, times.draft(), book, default_time)
     for reject in outcome.rejects.values():
         raise InputError(f"{reject.place}: {reject.reason}")
+    if len(rows := outcome.events.place[outcome.events.is_erasure]):
+        raise InputError(f"candidates row {rows[0]}: an erasure has no score")
     if len(outcome.events) < len(records):
         row = np.setdiff1d(records.place, outcome.events.place)[0]
         raise InputError(f"candidates row {row}: src or dst is missing or empty")

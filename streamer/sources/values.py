@@ -37,6 +37,12 @@ class Names(NamedTuple):
     flaws: Flaws
 
 
+class Ops(NamedTuple):
+    is_removal: NDArray[np.bool_]  # of an edge
+    is_erasure: NDArray[np.bool_]
+    flaws: Flaws
+
+
 def repeated(value: str | None, count: int) -> pa.Array:
     return _text_array((value,)) if count == 1 else pa.repeat(pa.scalar(value, TEXT), count)
 
@@ -94,14 +100,13 @@ def read_written_weights(
     return weights, others | flawed(unclear, flaw) | flaws
 
 
-def read_removals(cells: Cells) -> tuple[NDArray[np.bool_], Flaws]:
+def read_ops(cells: Cells) -> Ops:
     text, flaws = as_text(cells)
     ops = pc.ascii_lower(pc.utf8_trim_whitespace(text))
-    is_removal = mask(pc.equal(ops, "remove"))
-    others = mask(pc.and_(pc.not_equal(ops, ""), pc.not_equal(ops, "add"))) & ~is_removal
-    erasing = "is not supported: a stream can remove edges, but cannot erase a node"
-    unknown = flawed(others, "is neither add nor remove")
-    return is_removal, unknown | flawed(mask(pc.equal(ops, "erase")), erasing) | flaws
+    is_removal, is_erasure = mask(pc.equal(ops, "remove")), mask(pc.equal(ops, "erase"))
+    others = mask(pc.and_(pc.not_equal(ops, ""), pc.not_equal(ops, "add")))
+    unknown = flawed(others & ~is_removal & ~is_erasure, "is not add, remove or erase")
+    return Ops(is_removal, is_erasure, unknown | flaws)
 
 
 def is_among(text: pa.Array, wanted: tuple[str, ...]) -> NDArray[np.bool_]:

@@ -40,6 +40,14 @@ class Event(msgspec.Struct, omit_defaults=True):
     event_id: str | None = None
 
 
+class Erasure(msgspec.Struct, omit_defaults=True):
+    timestamp: int | float | str
+    op: str
+    src_type: str
+    src: str
+    event_id: str | None = None
+
+
 class Node(msgspec.Struct, omit_defaults=True):
     type: str
     id: str
@@ -112,12 +120,17 @@ def _nodes(batch: NodeBatch) -> Iterator[Node]:
     return map(Node, *(each.to_pylist() for each in columns))
 
 
-def _events(batch: EventBatch, times: TimeBase) -> Iterator[Event]:
+def _events(batch: EventBatch, times: TimeBase) -> Iterator[Event | Erasure]:
     names = (batch.src, batch.dst, batch.src_type, batch.relation, batch.dst_type)
     weights = [None if weight == 1 else weight for weight in batch.weight.tolist()]
     ops = ["remove" if is_removal else None for is_removal in batch.is_removal.tolist()]
     columns = [*(each.to_pylist() for each in names), weights, ops, _event_ids(batch)]
-    return map(Event, times.values(batch.time), *columns)
+    events = map(Event, times.values(batch.time), *columns)
+    for each, is_erasure in zip(events, batch.is_erasure.tolist(), strict=True):
+        if is_erasure:
+            yield Erasure(each.timestamp, "erase", each.src_type, each.src, each.event_id)
+        else:
+            yield each
 
 
 def _event_ids(batch: EventBatch) -> list[str | None]:
