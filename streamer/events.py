@@ -140,6 +140,8 @@ class Delivery:
         counts, firsts = np.unique(nodes.events_before, return_index=True)
         runs = (slice(*bounds) for bounds in pairwise([*firsts.tolist(), len(nodes)]))
         done, none = 0, self.events[:0]
+        if self.rejects:  # First, so that an erasure in any turn reaches them.
+            yield Delivery(_origin_of(self.origin, slice(0)), none, self.rejects)
         for count, run in zip(counts.tolist(), runs, strict=True):
             if count > done:
                 rows = slice(done, count)
@@ -150,4 +152,4 @@ class Delivery:
             )
         rest = slice(done, None)
         origin = _origin_of(self.origin, rest)
-        yield replace(self, origin=origin, events=self.events[rest], nodes=None)
+        yield replace(self, origin=origin, events=self.events[rest], rejects=(), nodes=None)

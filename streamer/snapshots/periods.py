@@ -57,7 +57,10 @@ class PeriodSnapshots:
         """
         start, calendar = 0, self._calendar()
         for row, end in calendar.cuts(delivery.events.time):
-            yield _rows_of(Delivery(delivery.origin, delivery.events), slice(start, row))
+            # The rejects go first, so that an erasure in any part reaches them.
+            part = Delivery(delivery.origin, delivery.events, delivery.rejects)
+            yield _rows_of(part, slice(start, row))
+            delivery = replace(delivery, rejects=())
             following = place_name(delivery.origin, delivery.events.place, row)
             self._write(calendar.name_of(end), end, following)
             start = row
