@@ -51,6 +51,15 @@ groups:
           summary: What was learned has not been committed.
           runbook: docs/monitoring.md#streamercommitstale
 
+      # The hour is for the rewriting itself.
+      - alert: StreamerPurgeOverdue
+        expr: streamer_unpurged_age_seconds > streamer_purge_delay_seconds + 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Erased nodes are still in the state's files.
+          runbook: docs/monitoring.md#streamerpurgeoverdue
+
       - alert: StreamerSnapshotStale
         expr: streamer_snapshot_age_seconds > 2 * streamer_snapshot_interval_seconds + 60
         for: 5m

@@ -133,6 +133,10 @@ def _print_summary(plan: "Plan", summary: "Summary", seconds: float) -> None:
         click.echo(f"Learned {_counted(gained['node_records'], 'node record')}.")
     if gained["removals"]:
         click.echo(f"Applied {_counted(gained['removals'], 'removal')}.")
+    if gained["erasures"]:
+        missed = gained["missed_erasures"]
+        note = f"; {missed:,} found no node, and `streamer status` shows where" if missed else ""
+        click.echo(f"Applied {_counted(gained['erasures'], 'erasure')}{note}.")
     if gained["filtered"]:
         click.echo(f"Filtered {_counted(gained['filtered'], 'record')} that gave no edge.")
     if gained["skipped_edges"]:

@@ -91,6 +91,11 @@ def open_or_ask(
 def _print_report(report: dict[str, Any], rejects_shown: int) -> None:
     print_counts(report, "nodes")
     click.echo(f"{'clock':<15}{report['clock']}")
+    if count := report["missed_erasures"]:
+        last = printable(report["last_miss"])
+        click.echo(f"{count:,} of the erasures found no node; the last is {last}.")
+    if report["unpurged_since"]:
+        click.echo(f"Erased nodes wait for a purge of the files, since {report['unpurged_since']}.")
     if report["skipped_steps"]:
         click.echo(f"{report['skipped_steps']:,} training steps were not finite, and were skipped.")
     tables: dict[tuple[str, ...], list[Any]] = {

@@ -1,5 +1,6 @@
 """The accounts of a state: what became of every record, and how far each source was read."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.events import Delivery, NodeRecords, Reject, place_name
+from streamer.engine.scrubbing import scrubbed
+from streamer.events import Delivery, EventBatch, NodeRecords, Reject, place_name
+from streamer.sources.showing import shown
 
 MOST_REJECTS_KEPT = 1000
 COUNTS = (
@@ -18,6 +21,7 @@ COUNTS = (
     "rejected",
     "events",
     "removals",
+    "erasures",
     "skipped_edges",
     "node_records",
 )
@@ -34,6 +38,12 @@ class Ledger(msgspec.Struct):
     events: int = 0
     removals: int = 0
     skipped_edges: int = 0
+    # Nodes that records or commands asked to erase.
+    erasures: int = 0
+    missed_erasures: int = 0  # those among them that named no node
+    last_miss: str = ""  # its place
+    # The Unix time of the oldest erasure whose bytes may still be in the store's files.
+    unpurged_since: float | None = None
     rejects: list[Reject] = []  # the latest, oldest first
     positions: dict[str, Any] = {}
 
@@ -51,6 +61,19 @@ class Ledger(msgspec.Struct):
 
     def counts(self) -> dict[str, int]:
         return {name: getattr(self, name) for name in COUNTS}
+
+    def erasure_status(self) -> dict[str, Any]:
+        since = self.unpurged_since
+        return {
+            "missed_erasures": self.missed_erasures,
+            "last_miss": self.last_miss or None,
+            "unpurged_since": since and time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(since)),
+        }
+
+    def misses_since(self, earlier_count: int) -> str:
+        """For a log, so it names no id."""
+        count = self.missed_erasures - earlier_count
+        return f"{count:,} of the erasures found no node; the last is {self.last_miss}"
 
     def book(
         self,
@@ -76,9 +99,17 @@ class Ledger(msgspec.Struct):
         self.enter(records - len(refusals), [*delivery.rejects, *refusals], delivery.filtered)
         self.duplicates += events.records - records
         self.events += added - removed
-        self.removals += removed
+        self.removals += removed - int(np.count_nonzero(events.is_erasure[rows]))
         self.skipped_edges += delivery.skipped_edges
         self.positions |= delivery.positions
+
+    def book_erasures(self, delivery: Delivery, rows: NDArray[np.int64], found: Any) -> None:
+        """`rows` has the erasures that were applied, and `found` those that found their node."""
+        self.erasures += len(rows)
+        if len(missed := np.setdiff1d(rows, found)):
+            self.missed_erasures += len(missed)
+            self.last_miss = place_name(delivery.origin, delivery.events.place, missed[-1])
+        self._scrub(delivery.events)
 
     def book_nodes(self, nodes: NodeRecords, refused: Sequence[tuple[int, str]]) -> None:
         """`refused` has the rows that the engine did not take, each with its reason."""
@@ -99,6 +130,12 @@ class Ledger(msgspec.Struct):
             self.rejects = [*self.rejects, *rejects][-MOST_REJECTS_KEPT:]
             self.rejected += len(rejects)
 
+    def _scrub(self, events: EventBatch) -> None:
+        """Also for an erasure that is a repeat, since the rejects before it may have come again."""
+        ids = set(events.src.filter(events.is_erasure).to_pylist())
+        last, *self.rejects = scrubbed([Reject(self.last_miss, "", ""), *self.rejects], ids)
+        self.last_miss = last.place
+
 
 def _refusal(delivery: Delivery, row: int, reason: str) -> Reject:
     events = delivery.events
@@ -107,4 +144,4 @@ def _refusal(delivery: Delivery, row: int, reason: str) -> Reject:
 
 
 def _brief(row: int, *columns: Any) -> str:
-    return ",".join(column[row].as_py()[:100] for column in columns)
+    return ",".join(shown(column[row].as_py(), 100) for column in columns)

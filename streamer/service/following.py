@@ -47,6 +47,8 @@ class Follower:
         self._reject_log = _Every(REJECT_LOG_SECONDS, due_at_first=True)
         self._progress_log = _Every(PROGRESS_LOG_SECONDS)
         self._rejects_logged = engine.ledger.rejected
+        self._miss_log = _Every(REJECT_LOG_SECONDS, due_at_first=True)
+        self._misses_logged = engine.ledger.missed_erasures
 
     def follow(self, life: Lifecycle, schedule: SnapshotSchedule | None) -> None:
         while life.turn() and not self._source.is_finished:
@@ -80,6 +82,9 @@ class Follower:
             count, last = ledger.rejected - self._rejects_logged, ledger.rejects[-1]
             log.warning("Rejected %d records; the last is %s: %s", count, last.place, last.reason)
             self._rejects_logged = ledger.rejected
+        if ledger.missed_erasures > self._misses_logged and self._miss_log.is_due():
+            log.warning("%s", ledger.misses_since(self._misses_logged))
+            self._misses_logged = ledger.missed_erasures
         if self._progress_log.is_due():
             nodes, lag = self._engine.vitals.nodes(), sum(self._source.lag.values())
             log.info("%d events, %d nodes; %d records behind", ledger.events, nodes, lag)

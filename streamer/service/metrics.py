@@ -101,6 +101,12 @@ def _progress(engine: "Streamer") -> Iterator[Metric]:
     age = engine.commits.age_seconds()
     yield _gauge("commit_age_seconds", "Since everything learned was last durable.", age)
     yield _gauge("commit_interval_seconds", "commit.every.", engine.commits.interval_seconds)
+    ledger, purges = engine.ledger, engine.purges
+    yield _gauge("erasures", "Erasures that the state has taken.", ledger.erasures)
+    yield _gauge("missed_erasures", "Those of them that found no node.", ledger.missed_erasures)
+    meaning = "Since the oldest erasure that is still in the state's files."
+    yield _gauge("unpurged_age_seconds", meaning, purges.age_seconds())
+    yield _gauge("purge_delay_seconds", "erasure.purge_after.", purges.delay_seconds)
     if (clock := vitals.clock()) is not None:
         lag = time.time() - engine.times.unix_seconds(clock)
         yield _gauge("event_time_lag_seconds", "Wall clock less the stream's clock.", lag)

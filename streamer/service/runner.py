@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 STDIN = "-"
 UNUSED_PATH = "The meta-path %s is unused: a relation has not appeared, or types do not connect"
+UNPURGED = "Erased nodes stay in the state's files until the next run, or `streamer erase`"
 # After a stop signal; it leaves time to close within the 10 s that supervisors usually allow.
 LAST_SNAPSHOT_SECONDS = 5.0
 
@@ -100,10 +101,11 @@ class Run:
 
     def execute(self) -> Summary:
         with ExitStack() as resources:
+            resources.callback(self._warn_if_unpurged)
             with self._life.preparing(), _loading_for_good():
                 engine, intake = self._start(resources)
             self._life.has_started = True
-            before = engine.ledger.counts()
+            before, misses = engine.ledger.counts(), engine.ledger.missed_erasures
             for_nodes = Rulebook(engine.settings, is_for_nodes=True)
             files = [(name, for_nodes) for name in self.plan.nodes]
             files += [(name, engine.rulebook) for name in self.plan.files]
@@ -116,7 +118,12 @@ class Run:
                 if list(names) not in status["metapaths"]:
                     log.warning(UNUSED_PATH, " > ".join(names))
         gained = {name: status[name] - count for name, count in before.items()}
+        gained["missed_erasures"] = engine.ledger.missed_erasures - misses
         return Summary(gained, already_read, status, exported)
+
+    def _warn_if_unpurged(self) -> None:
+        if self.engine and self.engine.ledger.unpurged_since is not None:
+            log.warning(UNPURGED)
 
     def _start(self, resources: ExitStack) -> tuple["Streamer", "Intake"]:
         plan = self.plan
@@ -161,7 +168,8 @@ class Run:
 
         if is_first_start():
             log.info("Compiling kernels, which takes about half a minute on the first start")
-        engine = self.engine = resources.enter_context(Streamer(state, plan.config))
+        engine = self.engine = Streamer(state, plan.config)
+        resources.callback(engine.close, purge=False)  # A stop signal could not cut that short.
         if not plan.rehearsal:
             engine.suspend_rehearsal()
         if self.topics:
@@ -175,6 +183,7 @@ class Run:
             "status": engine.report,
             "export": lambda folder, choices: str(export(engine, Path(folder), choices)),
             "query": engine.queries.ask,
+            "erase": engine.erase,
         }
         resources.enter_context(control.answering(verbs))
         return engine, intake
@@ -227,8 +236,10 @@ class Run:
         engine.commit()
         if self.schedule:
             self.schedule.finish_by(self._life.signalled_at + LAST_SNAPSHOT_SECONDS)
-        if self._life.signal or not self.plan.export:
+        if self._life.signal:
             return False
         with self._life.preparing():
-            export(engine, self.plan.export)
-        return True
+            engine.purge()
+            if self.plan.export:
+                export(engine, self.plan.export)
+        return self.plan.export is not None

@@ -228,6 +228,23 @@ tests:
               summary: The model ranks new events no better than popularity does.
               runbook: docs/monitoring.md#streamernobetterthanpopularity
 
+  - name: a purge never ends
+    interval: 1m
+    input_series:
+      - series: streamer_unpurged_age_seconds
+        values: 0+60x130
+      - series: streamer_purge_delay_seconds
+        values: 3600x130
+    alert_rule_test:
+      - {alertname: StreamerPurgeOverdue, eval_time: 125m, exp_alerts: []}
+      - alertname: StreamerPurgeOverdue
+        eval_time: 126m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Erased nodes are still in the state's files.
+              runbook: docs/monitoring.md#streamerpurgeoverdue
+
   - name: a healthy daemon, with one restart and a draining backlog
     interval: 1m
     input_series:
@@ -247,6 +264,10 @@ tests:
         values: 9x120
       - series: streamer_commit_interval_seconds
         values: 10x120
+      - series: streamer_unpurged_age_seconds
+        values: 0+60x80 0x39
+      - series: streamer_purge_delay_seconds
+        values: 3600x120
       - series: streamer_snapshot_age_seconds
         values: 610x120
       - series: streamer_snapshot_interval_seconds
