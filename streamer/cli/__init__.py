@@ -7,6 +7,7 @@ import click
 
 from streamer.cli.check import check
 from streamer.cli.demo import demo
+from streamer.cli.erase import erase
 from streamer.cli.evaluate import evaluate
 from streamer.cli.generate import generate
 from streamer.cli.produce import produce
@@ -29,7 +30,7 @@ QUERIES = embedding, similar, recommend, score, explain
 
 
 @click.group(
-    cls=Commands, commands=[demo, check, run, export, status, evaluate, generate, produce, *QUERIES]
+    cls=Commands, commands=[demo, check, run, export, status, erase, evaluate, generate, produce, *QUERIES]
 )
 @click.version_option(package_name="streamer")
 def main() -> None:

@@ -123,6 +123,16 @@ class CommitSettings(Section, frozen=True):
     ] = "10s"
 
 
+class ErasureSettings(Section, frozen=True):
+    purge_after: Annotated[
+        str,
+        Meta(
+            pattern=DURATION_PATTERN,
+            description="Longest wait before the state is rewritten without an erased node.",
+        ),
+    ] = "1h"
+
+
 class TimeSettings(Section, frozen=True):
     unit: Annotated[
         Literal["auto", "s", "ms", "us", "ns"],
@@ -269,6 +279,7 @@ class Settings(Section, frozen=True):
     ] = field(default_factory=dict)
     rehearsal: RehearsalSettings = field(default_factory=RehearsalSettings)
     commit: CommitSettings = field(default_factory=CommitSettings)
+    erasure: ErasureSettings = field(default_factory=ErasureSettings)
     time: TimeSettings = field(default_factory=TimeSettings)
     input: InputSettings = field(default_factory=InputSettings)
     mapping: MappingSettings = field(default_factory=MappingSettings)

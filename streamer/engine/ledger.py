@@ -103,8 +103,12 @@ class Ledger(msgspec.Struct):
         self.skipped_edges += delivery.skipped_edges
         self.positions |= delivery.positions
 
-    def book_erasures(self, delivery: Delivery, rows: NDArray[np.int64], found: Any) -> None:
-        """`rows` has the erasures that were applied, and `found` those that found their node."""
+    def book_erasures(
+        self, delivery: Delivery, fresh: NDArray[np.int64] | None, found: NDArray[np.int64]
+    ) -> None:
+        """After `book`. `found` has the rows of the erasures that found their node."""
+        rows = np.flatnonzero(delivery.events.is_erasure)
+        rows = rows if fresh is None else np.intersect1d(rows, fresh)
         self.erasures += len(rows)
         if len(missed := np.setdiff1d(rows, found)):
             self.missed_erasures += len(missed)

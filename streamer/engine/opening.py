@@ -52,7 +52,7 @@ def report(status: dict[str, Any], ledger: Ledger, settings: object) -> dict[str
     """What `streamer status` shows."""
     extras: dict[str, Any] = msgspec.to_builtins({"rejects": ledger.rejects, "settings": settings})
     # A stored status lacks the counts that are newer than its commit.
-    return ledger.counts() | status | extras
+    return ledger.counts() | ledger.erasure_status() | status | extras
 
 
 def settings_for(config: Mapping[str, Any], header: Header | None) -> Settings:
@@ -85,10 +85,12 @@ def log_mapping(config: Mapping[str, Any], settings: Settings, header: Header) -
         log.info("Using the mapping that the state remembers; set mapping.edges=[] for none")
 
 
-def open_state(folder: Path, config: Mapping[str, Any], *, create: bool) -> OpenState:
-    """Take the state, and check `config` against it. Without `create`, it can only be read."""
+def open_state(
+    folder: Path, config: Mapping[str, Any], *, create: bool, for_writing: bool = False
+) -> OpenState:
+    """Take the state, and check `config` against it. With neither flag, it can only be read."""
     resolve(config)  # before a folder is made
-    store = Store(folder, create=create, read_only=not create)
+    store = Store(folder, create=create, read_only=not (create or for_writing))
     try:
         blob = store.blob(HEADER_BLOB)
         header = None if blob is None else msgspec.json.decode(blob, type=Header)

@@ -4,6 +4,7 @@ import logging
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from streamer.config.sections import ErasureSettings, seconds
 from streamer.engine.ledger import Ledger
 from streamer.store.store import Store
 
@@ -18,11 +19,12 @@ class Purger:
     `ledger.unpurged_since` is committed with the erasure, so a purge that is owed outlasts a kill.
     """
 
-    def __init__(self, store: Store | None, ledger: Ledger, delay_seconds: float) -> None:
+    def __init__(self, store: Store | None, ledger: Ledger, settings: ErasureSettings) -> None:
         self._store = store if store and not store.is_read_only else None
-        self._ledger, self.delay_seconds = ledger, delay_seconds
+        self._ledger, self.delay_seconds = ledger, seconds(settings.purge_after)
         # Of the oldest erasure that no purge under way will cover.
         self._waiting_since = ledger.unpurged_since if self._store else None
+        self.holds_up_closing = True
         self._retry_at = 0.0
         self._background = ThreadPoolExecutor(1, "streamer-purge")
         self._latest: Future[None] | None = None

@@ -168,8 +168,8 @@ class Run:
 
         if is_first_start():
             log.info("Compiling kernels, which takes about half a minute on the first start")
-        engine = self.engine = Streamer(state, plan.config)
-        resources.callback(engine.close, purge=False)  # A stop signal could not cut that short.
+        engine = self.engine = resources.enter_context(Streamer(state, plan.config))
+        engine.purges.holds_up_closing = False  # A stop signal could not cut that short.
         if not plan.rehearsal:
             engine.suspend_rehearsal()
         if self.topics:

@@ -26,6 +26,7 @@ from streamer.store.encoding import (
 )
 from streamer.store.folder import StateFolder
 from streamer.store.options import database_options
+from streamer.store.purging import Rewriter
 
 # A commit waits while this many earlier ones are still unmerged. Small commits may pile up
 # higher, so that a live stream does not wait for a large merge.
@@ -87,7 +88,7 @@ class Store:
         """
         # RocksDB opens files by path for as long as it runs, whatever the working folder becomes.
         self.folder = folder.absolute()
-        self._is_closed = False
+        self._is_closed, self.is_read_only = False, read_only
         self._most_unmerged = MAX_UNMERGED_COMMITS
         with self._storage_errors("open"), ExitStack() as resources:
             self._files = StateFolder(self.folder, create=create)
@@ -101,6 +102,7 @@ class Store:
             access = AccessType.read_only() if read_only else AccessType.read_write()
             self._database = self._open_database(access)
             resources.callback(self._close_database)
+            self._rewriter = Rewriter(self._database, self._files.database)
             self._resources = resources.pop_all()
 
     def __enter__(self) -> Self:
@@ -174,6 +176,15 @@ class Store:
         with self._storage_errors("read"):
             value: bytes | None = self._database.get(blob_key(name))
         return value
+
+    def purge(self) -> None:
+        """Take all that has been deleted or replaced out of the files. Commits may go on."""
+        with self._storage_errors("purge"):
+            self._rewriter.rewrite()
+
+    def abandon_purge(self) -> None:
+        """Before `close`, which cannot run beside a purge."""
+        self._rewriter.abandon()
 
     def _wait_for_compaction(self) -> None:
         while (

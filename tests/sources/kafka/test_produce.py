@@ -49,6 +49,16 @@ def test_events_mean_what_they_did_in_the_file(broker, tmp_path, stamps):
         assert run.column(name) == expected[name].tolist()
 
 
+def test_an_erasure_is_sent_and_read_with_no_dst(broker, tmp_path):
+    path = tmp_path / "events.csv"
+    path.write_text("timestamp,src_type,src,dst,op\n1,user,ann,tea,\n2,user,ann,,erase\n")
+    url = broker.url(broker.create_topic())
+    assert send(path, url) == (2, 0)
+    run = read_all(url)
+    assert run.column("is_erasure") == [False, True]
+    assert (run.column("src_type"), run.column("src")) == (["user"] * 2, ["ann"] * 2)
+
+
 def test_a_paced_send_spreads_over_partitions_and_counts_its_records(broker, file):
     topic, progress = broker.create_topic(partitions=3), []
     options = {"rate": 20_000, "report_progress": lambda *counts: progress.append(counts)}
