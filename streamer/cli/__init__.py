@@ -30,7 +30,8 @@ QUERIES = embedding, similar, recommend, score, explain
 
 
 @click.group(
-    cls=Commands, commands=[demo, check, run, export, status, erase, evaluate, generate, produce, *QUERIES]
+    cls=Commands,
+    commands=[demo, check, run, export, status, erase, evaluate, generate, produce, *QUERIES],
 )
 @click.version_option(package_name="streamer")
 def main() -> None:

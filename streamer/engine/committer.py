@@ -49,9 +49,9 @@ class Committer:
         """Since the last moment up to which everything is durable."""
         return time.monotonic() - self._durable_as_of
 
-    def is_due(self) -> bool:
-        is_crowded = bool(self._store) and self._learner.housekeeping.wants_commit
-        return not self._is_held and (is_crowded or self.age_seconds() >= self.interval_seconds)
+    def is_due(self, *, at_once: bool = False) -> bool:
+        at_once |= bool(self._store) and self._learner.housekeeping.wants_commit
+        return not self._is_held and (at_once or self.age_seconds() >= self.interval_seconds)
 
     @contextmanager
     def held(self) -> Iterator[None]:

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import accumulate
 
 from streamer.edge_rules import MAX_TEXT_BYTES
@@ -47,21 +48,32 @@ def scrubbed(rejects: Sequence[Reject], ids: Collection[str]) -> list[Reject]:
 
 def _holding(texts: Sequence[str], ids: Collection[str]) -> set[int]:
     """The indices of the texts that hold any of the ids, or a piece of one beside a cut."""
-    readings = [(row, each) for row, text in enumerate(texts) for each in _readings(text)]
-    whole = "\0".join(text for _, text in readings)  # No id has that character.
-    ends = list(accumulate(len(text) + 1 for _, text in readings))
-    heads, tails = _Cuts(), _Cuts()
-    for row, text in readings:
-        for before, after in _sides_of_cuts(text):
-            heads.add(row, before)
-            tails.add(row, after[::-1])
-    found: set[int] = set()
-    for each in ids:
-        if each in whole:
-            matches = re.finditer(_pattern(each), whole)
-            found.update(readings[bisect_right(ends, match.start())][0] for match in matches)
-        found.update(heads.ending_in_start_of(each), tails.ending_in_start_of(each[::-1]))
-    return found
+    index = _indexed(tuple(texts))
+    return {row for each in ids for row in index.holding(each)}
+
+
+class _Index:
+    def __init__(self, texts: Sequence[str]) -> None:
+        readings = [(row, each) for row, text in enumerate(texts) for each in _readings(text)]
+        self._rows = [row for row, _ in readings]
+        self._whole = "\0".join(text for _, text in readings)  # No id has that character.
+        self._ends = list(accumulate(len(text) + 1 for _, text in readings))
+        self._heads, self._tails = _Cuts(), _Cuts()
+        for row, text in readings:
+            for before, after in _sides_of_cuts(text):
+                self._heads.add(row, before)
+                self._tails.add(row, after[::-1])
+
+    def holding(self, id: str) -> Iterator[int]:
+        if id in self._whole:
+            for match in re.finditer(_pattern(id), self._whole):
+                yield self._rows[bisect_right(self._ends, match.start())]
+        yield from self._heads.ending_in_start_of(id)
+        yield from self._tails.ending_in_start_of(id[::-1])
+
+
+# On a live topic each erasure comes alone, and the rejects have seldom changed since the last.
+_indexed = lru_cache(maxsize=4)(_Index)
 
 
 class _Cuts:
@@ -101,6 +113,7 @@ def _pattern(id: str) -> str:
     return rf"(?<![^\W_]){literal}(?![^\W_])"
 
 
+@lru_cache(maxsize=4096)
 def _readings(text: str) -> set[str]:
     """The text as it stands, and with each layer of escapes undone."""
     readings = {text}

@@ -20,6 +20,7 @@ from streamer.engine.learner import Learner
 from streamer.engine.ledger import Ledger
 from streamer.engine.node_rows import NodeRows
 from streamer.engine.opening import OpenState, log_mapping, open_state, report, settings_for
+from streamer.engine.purger import Purger
 from streamer.engine.repeats import Repeats
 from streamer.engine.vitals import Vitals
 from streamer.errors import SettingsError
@@ -31,7 +32,7 @@ from streamer.queries.arrays import Array
 from streamer.queries.requests import DEFAULT_K
 from streamer.queries.verbs import Queries
 from streamer.sources.rulebook import Rulebook
-from streamer.sources.tables import deliver_table
+from streamer.sources.tables import deliver_table, read_erasures
 from streamer.sources.times import TimeBase
 
 log = logging.getLogger(__name__)
@@ -80,6 +81,8 @@ class Streamer:
             self.commits = Committer(
                 store, self._learner, self.ledger, self.times, self._repeats, self._gate
             )
+            self.purges = Purger(store, self.ledger, self.settings.erasure)
+            resources.callback(self.purges.stop)
             resources.callback(self.commits.stop)
             # One that is dropped, as by running a notebook's cell again, must let go of its state.
             self._release = weakref.finalize(self, resources.pop_all().close)
@@ -104,11 +107,31 @@ class Streamer:
         and learns nothing.
         """
         with self.paused():
-            rejected = self.ledger.rejected
+            rejected, misses = self.ledger.rejected, self.ledger.missed_erasures
             self.apply(deliver_table(events, self.times, self.rulebook))
             if count := self.ledger.rejected - rejected:
                 last = self.ledger.rejects[-1]
                 log.warning("rejected %d of the rows; %s: %s", count, last.place, last.reason)
+            if self.ledger.missed_erasures > misses:
+                log.warning("%s", self.ledger.misses_since(misses))
+
+    @overload
+    def erase(self, type: str, ids: str | int) -> bool: ...  # type: ignore[overload-overlap]
+    @overload
+    def erase(self, type: str, ids: Iterable[str | int]) -> list[bool]: ...
+    def erase(self, type: str, ids: Any) -> Any:
+        """Erase one node, or many. Returns whether each was there.
+
+        On return, their ids are in no file of the state, which has been rewritten for that.
+        """
+        is_one = isinstance(ids, str | bytes) or not isinstance(ids, Iterable)
+        asked = Delivery("erase, id", read_erasures(type, [ids] if is_one else list(ids)))
+        with self._changing():
+            erased = self._learner.learn(asked.events).erased
+            self._book_erasures(asked, None, erased)
+        self.purge()
+        found = np.isin(np.arange(len(asked.events)), erased).tolist()
+        return found[0] if is_one else found
 
     def score(self, candidates: Any) -> Array:
         """The log-intensity of each row, as if it were the next event. Changes nothing.
@@ -185,6 +208,7 @@ class Streamer:
             clock = graph.clock_and_step()
             return {
                 **self.ledger.counts(),
+                **self.ledger.erasure_status(),
                 "nodes": self._learner.nodes,
                 "spilled_nodes": len(self._learner.residence),
                 "types": dict(zip(graph.schema.types, by_type, strict=True)),
@@ -203,14 +227,28 @@ class Streamer:
     def commit(self) -> None:
         """Make everything learned so far durable. With no state folder, this does nothing."""
         with self.paused():
+            self.commits.has_changes |= self.purges.conclude()
             self.commits.commit(self.status)
+            if self.purges.is_due():
+                self.purges.begin()
+
+    def purge(self) -> None:
+        """Commit, and wait until no file holds an erased node. Other threads learn meanwhile."""
+        with self.paused():
+            self.commit()
+            purging = self.purges.begin()
+        if purging:
+            purging.result()
+            self.commit()
 
     def close(self) -> None:
-        """Commit, and release the state."""
+        """Commit, purge what has been erased, and release the state."""
         with self._lock:
             try:
                 if self._gate.is_usable:
                     self.commit()
+                    if self.purges.holds_up_closing:
+                        self.purge()
             finally:
                 with self._gate.held():  # after the query that is running
                     self._gate.refuse("it is closed")
@@ -241,9 +279,16 @@ class Streamer:
         if turn.nodes:
             self.ledger.book_nodes(turn.nodes, self._learner.learn_nodes(turn.nodes.batch))
         fresh = self._repeats.admit(turn.events)
-        refused, scores, _ = self._learner.learn(turn.events, rivals, fresh)
+        refused, scores, erased = self._learner.learn(turn.events, rivals, fresh)
         self.ledger.book(turn, fresh, refused, _PAST_THE_LIMIT)
+        self._book_erasures(turn, fresh, erased)
         return scores
+
+    def _book_erasures(self, turn: Delivery, fresh: Array | None, erased: Array) -> None:
+        if np.count_nonzero(turn.events.is_erasure):
+            self.ledger.book_erasures(turn, fresh, erased)
+            self.purges.note_erasure()
+            self.commits.has_changes = True
 
     def rehearsing(self) -> Iterator[int]:
         """`rehearse`, yielding the steps left before each one. Stopping there loses nothing."""
@@ -284,7 +329,7 @@ class Streamer:
             return report(self.status(), self.ledger, self.settings)
 
     def commit_if_due(self) -> None:
-        if self.commits.is_due():
+        if self.commits.is_due(at_once=self.purges.is_due()):
             self.commit()
 
     def commit_in_background(self) -> None:

@@ -38,9 +38,11 @@ def map_edges(
     parts: list[EventBatch] = []
     reasons: Flaws = {}
     skipped = np.zeros(len(records), np.int64)
+    may_erase = False
     for rule in book.rules:
         if rule.declared.op == "erase":
             parts.append(_NO_EDGES)
+            may_erase = True
             continue
         fields = root.within(rule.arrays)
         scope = fields.scope
@@ -50,6 +52,7 @@ def map_edges(
         edges, is_blank, flaws = _edges(fields, rule, book)
         if ops := fields.ops(rule.fields.get("op", ())):
             chosen &= ~ops.is_erasure
+            may_erase = True
             if is_blank is not None and not book.is_mapped:
                 reasons |= _neither_edges_nor_erasures(fields, chosen & is_blank, rule, ops.flaws)
         if is_blank is not None:
@@ -64,7 +67,7 @@ def map_edges(
             reasons |= dict.fromkeys(crowded.tolist(), TOO_MANY_EDGES)
         parts.append(edges if chosen.all() else edges[np.flatnonzero(chosen)])
     by_rule = list(map(len, parts))
-    if erasures := map_erasures(root, records, book, are_old_rows=are_old_rows):
+    if may_erase and (erasures := map_erasures(root, records, book, are_old_rows=are_old_rows)):
         parts.append(erasures.events)
         reasons, by_rule = erasures.reasons | reasons, np.add(by_rule, erasures.by_rule).tolist()
     edges = parts[0] if len(parts) == 1 else EventBatch.joined(parts)

@@ -80,7 +80,8 @@ def to_events(
     faults |= records.undecoded
     is_learned = np.zeros(count, np.bool_)
     is_learned[edges.place] = True
-    is_learned[list(faults)] = True  # Until `reject`, so that none is taken for a node record.
+    if faults:  # Until `reject`, so that none is taken for a node record.
+        is_learned[list(faults)] = True
     nodes = find_nodes(records, fields, is_learned, book)
 
     def reject(flaws: Flaws) -> None:
@@ -98,7 +99,7 @@ def to_events(
         # With no time, they cannot hold back the events behind them in a merge.
         time[nodes.claimed], skipped[nodes.claimed] = NO_TIME, 0
 
-    if faults or book.is_mapped or records.changes or edges.is_erasure.any():
+    if faults or book.is_mapped or records.changes or np.count_nonzero(edges.is_erasure):
         order = np.argsort(edges.place, kind="stable")
         edges = edges[order[is_learned[edges.place[order]]]]
         skipped[list(faults)] = 0

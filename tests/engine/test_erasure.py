@@ -5,6 +5,8 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow.parquet as pq
 import pytest
@@ -13,8 +15,9 @@ from streamer.engine import purger
 from streamer.errors import InputError, StateError
 from streamer.snapshots.export import export
 from streamer.store import Store
+from streamer.store.purging import Rewriter
 from tests.helpers import THREE_EVENTS, command, engine, exported, status_of
-from tests.service.daemon import eventually
+from tests.service.daemon import DEADLINE_SECONDS, eventually
 from tests.sources.reading import json_lines
 from tests.traces import SECRET, files_with_secret, traces
 
@@ -69,9 +72,10 @@ def state(filled, tmp_path):
 def test_an_erased_id_is_in_no_file_when_the_call_returns(tmp_path, config):
     with engine(tmp_path, **config) as streamer:
         fill(streamer)
-        nodes, records = streamer.status()["nodes"], streamer.status()["records"]
+        nodes, records, spilled = map(streamer.status().get, ("nodes", "records", "spilled_nodes"))
         assert files_with_secret(tmp_path)
         assert streamer.erase("user", SECRET) is True
+        assert spilled - streamer.status()["spilled_nodes"] == (config is SPILLED)
         assert files_with_secret(tmp_path) == []
         streamer.learn(crowd(3000))
     assert traces(tmp_path) == []
@@ -174,12 +178,30 @@ def test_a_purge_that_is_owed_is_left_by_readers_and_made_by_the_next_run(state,
     assert traces(state) == []
 
 
-@pytest.mark.parametrize("period", ["none", "1m"])
+def test_a_stop_abandons_a_purge_under_way_which_stays_owed(state, monkeypatch):
+    def slow(rewriter):
+        has_begun.set()
+        assert rewriter._is_abandoned.wait(DEADLINE_SECONDS)
+        rewrite(rewriter)
+
+    rewrite, has_begun = Rewriter.rewrite, threading.Event()
+    monkeypatch.setattr(Rewriter, "rewrite", slow)
+    with ThreadPoolExecutor() as threads, engine(state) as streamer:
+        streamer.purges.holds_up_closing = False
+        erasing = threads.submit(streamer.erase, "user", SECRET)
+        assert has_begun.wait(DEADLINE_SECONDS)
+        streamer.learn(crowd(3000, 5))
+    assert "closed before the end" in str(erasing.exception())
+    assert status_of(state)["unpurged_since"]
+
+
+@pytest.mark.parametrize("period", ["none", "hour"])
 def test_a_run_erases_by_its_end_and_its_file_does_not_bring_the_node_back(tmp_path, period):
     file, state = tmp_path / "events.jsonl", tmp_path / "state"
-    file.write_text(json_lines([erasure(100), erasure(101, "bob"), *with_secret(0), *crowd(10)]))
+    rows = [erasure(3500), erasure(3501, "bob"), *with_secret(3400), *crowd(3450, 300)]
+    file.write_text(json_lines(rows))
     run = "run", file, "--state", state, "--no-rehearsal", "--export", tmp_path / "out"
-    assert "erase user 'bob' at 101" in command("check", file).output
+    assert "erase user 'bob' at 3501" in command("check", file).output
     output = command(*run, f"--set=snapshot.period={period}").output
     assert "Applied 2 erasures; 1 found no node" in output
     assert traces(state) == []

@@ -44,9 +44,10 @@ def test_a_purge_beside_commits_and_their_merges_leaves_only_live_values(store):
 
 def test_a_purge_does_not_succeed_while_a_reader_keeps_an_old_file(store, monkeypatch):
     cursor = store._database.iter()
-    with monkeypatch.context() as patch, pytest.raises(StateError, match="is still there"):
-        patch.setattr(purging, "READERS_SECONDS", 0.05)
+    monkeypatch.setattr(purging, "READERS_SECONDS", 0.05)
+    with pytest.raises(StateError, match="is still there"):
         store.purge()
+    monkeypatch.undo()
     assert files_with_secret(store.folder)
     with ThreadPoolExecutor() as threads:
         waiting = threads.submit(store.purge)
