@@ -21,7 +21,10 @@ def report_of(*arguments, **options):
 
 @pytest.mark.parametrize(
     ("example", "counts"),
-    [(MARKETPLACE, [40, 38, 1, 1, 0, 43, 0, 0, 0]), (PAYMENTS, [31, 30, 0, 1, 0, 114, 0, 3, 0])],
+    [
+        (MARKETPLACE, [40, 38, 1, 1, 0, 43, 0, 0, 0, 0]),
+        (PAYMENTS, [31, 30, 0, 1, 0, 114, 0, 0, 3, 0]),
+    ],
 )
 def test_a_check_of_each_example_foretells_its_run(example, counts, tmp_path):
     report = report_of(*example)
