@@ -8,6 +8,7 @@ import click
 from streamer.cli.backup import backup, restore, verify
 from streamer.cli.check import check
 from streamer.cli.demo import demo
+from streamer.cli.erase import erase
 from streamer.cli.evaluate import evaluate
 from streamer.cli.generate import generate
 from streamer.cli.produce import produce
@@ -26,13 +27,12 @@ class Commands(click.Group):
             raise click.ClickException(printable(error)) from error
 
 
-BACKUPS = backup, verify, restore
-QUERIES = embedding, similar, recommend, score, explain
+OTHERS = backup, restore, verify, embedding, similar, recommend, score, explain
 
 
 @click.group(
     cls=Commands,
-    commands=[demo, check, run, export, status, evaluate, generate, produce, *BACKUPS, *QUERIES],
+    commands=[demo, check, run, export, status, erase, evaluate, generate, produce, *OTHERS],
 )
 @click.version_option(package_name="streamer")
 def main() -> None:

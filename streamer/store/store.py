@@ -36,6 +36,7 @@ from streamer.store.encoding import (
 from streamer.store.faults import DAMAGE, NO_SPACE, RESTORE, explained
 from streamer.store.folder import StateFolder, note_commits
 from streamer.store.options import database_options
+from streamer.store.purging import Rewriter
 
 # A commit waits while this many earlier ones are still unmerged. Small commits may pile up
 # higher, so that a live stream does not wait for a large merge.
@@ -111,6 +112,7 @@ class Store:
                     shutil.rmtree(self._files.lending)
             self._database = open_database(path, read_only=read_only)
             resources.callback(self._close_database)
+            self._rewriter = Rewriter(self._database, self._files.database)
             self._resources = resources.pop_all()
 
     def __enter__(self) -> Self:
@@ -194,6 +196,15 @@ class Store:
             if self.is_read_only:
                 return files_at_rest(self._files.database, self._database)
             return files_in_use(self._database, self._files.lending)
+
+    def purge(self) -> None:
+        """Take all that has been deleted or replaced out of the files. Commits may go on."""
+        with self._storage_errors("purge"):
+            self._rewriter.rewrite()
+
+    def abandon_purge(self) -> None:
+        """Before `close`, which cannot run beside a purge."""
+        self._rewriter.abandon()
 
     def _wait_for_compaction(self) -> None:
         while (
