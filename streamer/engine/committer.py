@@ -73,7 +73,7 @@ class Committer:
         if self._store and self.has_changes:
             self._write(self._store, self._changes(status()), self._ledger.positions)
             self._mark_stored()
-            checkpoint.mark_written(self._learner)
+            self._mark_written()
         self.has_changes, self.uncommitted_events = False, 0
         self._durable_as_of = time.monotonic()
 
@@ -90,7 +90,7 @@ class Committer:
 
         def write() -> None:
             self._write(store, copy, positions)
-            checkpoint.mark_written(self._learner)
+            self._mark_written()
             self._durable_as_of = copied_at
 
         self._writing = self._background.submit(write)
@@ -110,6 +110,10 @@ class Committer:
     def _mark_stored(self) -> None:
         with self._gate.held():
             checkpoint.mark_stored(self._learner, self._repeats)
+
+    def _mark_written(self) -> None:
+        with self._gate.held():
+            checkpoint.mark_written(self._learner)
 
     def _finish_writing(self) -> None:
         # A failed copy took its changes with it, so its error stops every later commit too.

@@ -1,6 +1,6 @@
 """Every node as a row of a table. All exports get their nodes from the one walk here."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from streamer.engine.gate import Gate
 from streamer.engine.learner import Learner
-from streamer.engine.spill import Node
+from streamer.engine.walks import SpilledWalk, Walk
 from streamer.examples import BLANK
 from streamer.graph.layout import Events
 from streamer.graph.schema import Relation
@@ -27,21 +27,18 @@ def _vector_column(vectors: Array) -> pa.Array:
 
 
 class NodeRows:
-    """Used under the engine's lock. Rows come in ascending order of the nodes' permanent numbers.
-
-    Each method gives at least one batch, which may be empty, so that the columns are known.
-    """
+    """Used under the engine's lock. Every row ends in its node's permanent `number`."""
 
     def __init__(self, learner: Learner, times: TimeBase, gate: Gate) -> None:
         self._learner, self._times, self._gate = learner, times, gate
 
-    def embeddings(
-        self, types: Collection[str] | None = None, min_events: int = 0
-    ) -> Iterator[pa.RecordBatch]:
-        """`type`, `id`, `vector`, `events`, `last_seen` and `number`.
+    def embeddings(self, types: Collection[str] | None = None, min_events: int = 0) -> Walk:
+        """`type`, `id`, `vector`, `events`, and `last_seen`.
 
         Once a record has had a label, there are also `predicted_label` and `confidence`.
         """
+        self._learner.settle()
+        has_labels = bool(self._learner.model.encoding and self._learner.model.encoding.classifiers)
 
         def rows(slots: Array) -> pa.RecordBatch:
             nodes = self._learner.graph.arrays.nodes
@@ -53,13 +50,12 @@ class NodeRows:
                 vector=_vector_column(vectors[: len(slots)]),
                 events=events,
                 last_seen=last_seen if events.all() else pc.if_else(events > 0, last_seen, None),
-                **self._predictions(slots, vectors),
-                number=nodes["number"][slots],
+                **(self._predictions(slots, vectors) if has_labels else {}),
             )
 
         return self._walk(types, min_events, rows)
 
-    def queries(self, relation: Relation, time: int, min_events: int) -> Iterator[pa.RecordBatch]:
+    def queries(self, relation: Relation, time: int, min_events: int) -> Walk:
         """`type`, `id` and `vector` of each possible source, as if it acted at `time`."""
         graph, model = self._learner.graph, self._learner.model
 
@@ -78,7 +74,7 @@ class NodeRows:
 
         return self._walk([relation.src_type], min_events, rows)
 
-    def targets(self, relation: Relation, min_events: int) -> Iterator[pa.RecordBatch]:
+    def targets(self, relation: Relation, min_events: int) -> Walk:
         """The other side of `queries`: their inner products are the model's vector terms."""
 
         def rows(slots: Array) -> pa.RecordBatch:
@@ -105,13 +101,12 @@ class NodeRows:
     def _predictions(self, slots: Array, vectors: Array) -> dict[str, pa.Array]:
         """Null for the nodes of a type with no labels."""
         learner, encoding = self._learner, self._learner.model.encoding
-        if not (encoding and encoding.classifiers):
-            return {}
+        assert encoding
         labels, confidence = np.full(len(slots), None), np.full(len(slots), np.nan, np.float32)
         for name, facts in learner.records.types.items():
             node_type = learner.graph.schema.types[name]
             rows = np.flatnonzero(learner.graph.ids.types[slots] == node_type)
-            if facts.labels and len(rows):
+            if node_type in encoding.classifiers and len(rows):
                 best, confidence[rows] = learner.trainer.run(
                     encoding.classify, node_type, vectors[rows]
                 )
@@ -126,44 +121,33 @@ class NodeRows:
         types: Collection[str] | None,
         min_events: int,
         rows: Callable[[Array], pa.RecordBatch],
-    ) -> Iterator[pa.RecordBatch]:
+    ) -> Walk:
         learner, graph = self._learner, self._learner.graph
-        is_wanted = np.array([types is None or name in types for name in graph.schema.types], bool)
+        wanted = [
+            kind for name, kind in graph.schema.types.items() if types is None or name in types
+        ]
 
-        def batches() -> Iterator[pa.RecordBatch]:
-            learner.settle()
-            for resident, spilled in self._parts():
-                with learner.residence.hosting():
-                    slots = np.concatenate([resident, learner.residence.host(spilled)])
-                    slots = slots[np.argsort(graph.numbers[slots], kind="stable")]
-                    is_active = graph.arrays.nodes["events"][slots] >= min_events
-                    batch = rows(slots[is_wanted[graph.ids.types[slots]] & is_active])
-                yield batch
+        def batch(slots: Array) -> pa.RecordBatch:
+            is_active = graph.arrays.nodes["events"][slots] >= min_events
+            return rows(slots[np.isin(graph.ids.types[slots], wanted) & is_active])
 
-        return self._gate.stepping(batches())
-
-    def _parts(self) -> Iterator[tuple[Array, list[Node]]]:
-        """Slots and spilled nodes, each part with higher numbers than the last. At least one."""
-        graph = self._learner.graph
-        slots = graph.ids.occupied()
-        slots = slots[np.argsort(graph.numbers[slots], kind="stable")]
-        numbers, done = graph.numbers[slots], 0
-        for spilled_numbers, spilled in self._learner.residence.spill.scan():
-            while (stop := int(numbers.searchsorted(spilled_numbers[-1]))) - done > NODES_PER_BATCH:
-                done += NODES_PER_BATCH
-                count = spilled_numbers.searchsorted(numbers[done - 1])
-                yield slots[done - NODES_PER_BATCH : done], spilled[:count]
-                spilled_numbers, spilled = spilled_numbers[count:], spilled[count:]
-            yield slots[done:stop], spilled
-            done = stop
-        for part in parts_of(slots[done:], NODES_PER_BATCH):
-            yield part, []
+        learner.settle()
+        with self._gate.held():
+            slots = graph.ids.occupied()
+            slots = slots[np.argsort(graph.numbers[slots], kind="stable")]
+            spilled = None
+            if len(learner.residence):
+                spilled = SpilledWalk(graph, learner.residence, graph.numbers[slots], batch)
+        resident = self._gate.stepping(map(batch, parts_of(slots, NODES_PER_BATCH)))
+        return Walk(resident, spilled.batches(self._gate) if spilled else None)
 
     def _named(self, slots: Array, **columns: Any) -> pa.RecordBatch:
         graph = self._learner.graph
         types = pa.array(list(graph.schema.types), pa.string()).take(graph.ids.types[slots])
         ids = graph.ids.text(slots).cast(pa.string())
-        return pa.record_batch({"type": types, "id": ids, **columns})
+        return pa.record_batch(
+            {"type": types, "id": ids, **columns, "number": graph.numbers[slots]}
+        )
 
 
 def _or_blank(slots: Array) -> Array:

@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from weakref import WeakSet
 
 import numpy as np
 import pyarrow as pa
@@ -40,6 +41,13 @@ def _fill(tables: Tables, slots: Array, nodes: Sequence[Node], *, is_stored: boo
             table.restore(slots[rows], run, is_stored=is_stored)
 
 
+class Returns:
+    """The numbers of the nodes that have come back since this was made, while it is kept."""
+
+    def __init__(self) -> None:
+        self.numbers = np.zeros(0, np.int64)
+
+
 class Residence:
     """Used while the gate is held. It is the graph's `Elsewhere`."""
 
@@ -52,6 +60,7 @@ class Residence:
         # By table, the keys of nodes that have left memory since the last commit.
         self.deleted: dict[str, list[Array]] = defaultdict(list)
         self._returning: deque[tuple[Array, list[Node]]] = deque()
+        self._watchers: WeakSet[Returns] = WeakSet()
         graph.elsewhere = self
 
     def __len__(self) -> int:
@@ -98,7 +107,13 @@ class Residence:
         if nodes:
             self._fill_graph(slots[is_back], nodes, is_stored=False)
             self._returning.append((slots[is_back], nodes))
+            for each in self._watchers:
+                each.numbers = np.concatenate([each.numbers, self._graph.numbers[slots[is_back]]])
         return is_back
+
+    def watch_returns(self) -> Returns:
+        self._watchers.add(returns := Returns())
+        return returns
 
     def is_spilled(self, types: Array, ids: pa.Array) -> Array:
         return self._spilled_numbers(types, ids).astype(np.bool_)

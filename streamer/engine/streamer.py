@@ -23,6 +23,7 @@ from streamer.engine.opening import OpenState, log_mapping, open_state, report, 
 from streamer.engine.purger import Purger
 from streamer.engine.repeats import Repeats
 from streamer.engine.vitals import Vitals
+from streamer.engine.walks import merged
 from streamer.errors import SettingsError
 from streamer.events import Delivery, Reject
 from streamer.graph.graph import Graph
@@ -195,7 +196,7 @@ class Streamer:
     def embeddings(self, node_type: str | None = None) -> pa.Table:
         """`type`, `id`, `vector`, `events` and `last_seen` of the nodes of one type, or of all."""
         with self.paused():
-            batches = self.rows.embeddings(None if node_type is None else [str(node_type)])
+            batches = merged(*self.rows.embeddings(None if node_type is None else [str(node_type)]))
             return pa.Table.from_batches(batches).drop_columns("number")
 
     def status(self) -> dict[str, Any]:

@@ -94,20 +94,14 @@ class Nearest:
         numbers, products = self._best(lambda look: look(view), numbers, query, count)
         return view.graph.find_numbers(numbers), products
 
-    def scout(self, aim: Callable[[View], tuple[int, Array]], count: int) -> Sequence[Array]:
-        """`likely` for a type so widely spilled that one read of it would hold up the stream.
+    def needs_scouting(self, view: View, node_type: int) -> bool:
+        """Whether a search would read so many spilled nodes as to hold up the stream."""
+        return view.beyond.spilled(node_type) > MOST_EXACT and not self.indexes.get(view, node_type)
 
-        `aim` gives the type and the query. Unlike `search`, this is called outside a `Read`.
-        """
-
-        def start(view: View) -> tuple[Array, Array] | None:
-            node_type, query = aim(view)
-            if view.beyond.spilled(node_type) <= MOST_EXACT or self.indexes.get(view, node_type):
-                return None
-            return view.members(node_type), query
-
-        found = self._read(start)
-        return [self._best(self._read, *found, count + SPARE_PROPOSALS)[0]] if found else []
+    def scout(self, node_type: int, query: Array, count: int) -> Array:
+        """Likely numbers for `search`, from many short reads. So call this outside a `Read`."""
+        numbers = self._read(lambda view: view.members(node_type))
+        return self._best(self._read, numbers, query, count + SPARE_PROPOSALS)[0]
 
     def _best(self, read: Read, numbers: Array, query: Array, count: int) -> tuple[Array, Array]:
         if not len(numbers):

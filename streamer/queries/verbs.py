@@ -126,8 +126,12 @@ class Queries:
         return _log_intensities(view, events)
 
     def _similar(self, request: requests.SimilarRequest) -> Neighbours:
-        def nearest(view: View) -> Neighbours:
+        likely: list[Array] = []
+
+        def nearest(view: View) -> Neighbours | tuple[int, Array]:
             own, among, query = _aim(view, request)
+            if not likely and self.nearest.needs_scouting(view, among):
+                return among, query
             slots, cosines = self.nearest.search(view, among, query, request.k + 1, likely)
             others = np.flatnonzero(slots != own)[: request.k]
             pairs = zip(
@@ -135,5 +139,6 @@ class Queries:
             )
             return {"nodes": [{**node, "similarity": cosine} for node, cosine in pairs]}
 
-        likely = self.nearest.scout(lambda view: _aim(view, request)[1:], request.k + 1)
-        return self._read(nearest)
+        while isinstance(found := self._read(nearest), tuple):
+            likely.append(self.nearest.scout(*found, request.k + 1))
+        return found

@@ -1,4 +1,4 @@
-"""A daemon's snapshots. The loop stops only to copy the rows; a thread writes them."""
+"""A daemon's snapshots. The loop stops only to copy the nodes in memory; a thread does the rest."""
 
 import logging
 import math
@@ -38,7 +38,9 @@ class SnapshotSchedule:
         self._writer.shutdown()
 
     def begin_if_due(self) -> None:
-        if self._writing.done() and time.monotonic() - self._begun_at >= self.interval_seconds:
+        # However large the state, snapshots take at most half of the time.
+        pause = max(self.interval_seconds, 2 * (self.written_at - self._begun_at))
+        if self._writing.done() and time.monotonic() - self._begun_at >= pause:
             self._begin()
 
     def finish_by(self, deadline: float) -> None:

@@ -1,21 +1,20 @@
 """Copies what a snapshot holds from the engine to disk, so that learning can go on meanwhile."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-
 from streamer.config import SnapshotSettings
 from streamer.engine.streamer import Streamer
+from streamer.engine.walks import Walk
 from streamer.errors import ExportError
 from streamer.graph.schema import Relation
 from streamer.snapshots.folder import writing_in
 from streamer.snapshots.tables import ParkedRows
-from streamer.snapshots.writer import Contents
+from streamer.snapshots.writer import Captured, Contents
 
 QUERIES_FILE, TARGETS_FILE = "queries.parquet", "targets.parquet"
 NAMES_SHOWN = 20
@@ -32,12 +31,12 @@ def capture(
     """At a period's `end`, an unknown type or relation may yet come, and is no error."""
     with engine.paused(), engine.timings.of("snapshot"), writing_in(folder), ExitStack() as files:
 
-        def parked(batches: Iterator[pa.RecordBatch]) -> ParkedRows:
-            first = next(batches)
+        def parked(walk: Walk) -> Captured:
+            first = next(walk.resident)
             rows = files.enter_context(ParkedRows(folder, first.schema))
-            for batch in chain([first], batches):
+            for batch in chain([first], walk.resident):
                 rows.add(batch)
-            return rows
+            return Captured(rows, walk.spilled)
 
         status, least = engine.status(), settings.min_events
         relation = _relation_named(settings.relation, status)
@@ -53,7 +52,7 @@ def capture(
                 "relation": relation._asdict(),
                 "time": engine.times.show(time),
                 "metric": "inner_product",
-                "dim": further[TARGETS_FILE].schema.field("vector").type.list_size,
+                "dim": further[TARGETS_FILE].rows.schema.field("vector").type.list_size,
             }
         files.pop_all()
         return Contents(

@@ -13,7 +13,7 @@ from streamer.snapshots.writer import write_snapshot
 
 
 def export(engine: Streamer, folder: Path, choices: Mapping[str, Any] | None = None) -> Path:
-    """`choices` replace `snapshot.*` settings. Learning waits only while the rows are copied."""
+    """`choices` replace `snapshot.*` settings. Learning waits only for the nodes in memory."""
     own = {"snapshot": msgspec.to_builtins(engine.settings.snapshot)}
     settings = resolve({"snapshot": choices or {}}, own).snapshot
     return write_snapshot(folder, capture(engine, folder, settings))

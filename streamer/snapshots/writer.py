@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from streamer.config import SnapshotSettings
+from streamer.engine.walks import merged
 from streamer.errors import ExportError
 from streamer.snapshots import formats
 from streamer.snapshots.baseline import (
@@ -20,21 +21,28 @@ from streamer.snapshots.baseline import (
     baseline_of,
 )
 from streamer.snapshots.changes import Changes
-from streamer.snapshots.folder import Draft, drafting
+from streamer.snapshots.folder import Draft, drafting, writing_in
 from streamer.snapshots.manifest import write_manifest
 from streamer.snapshots.tables import ParkedRows, parquet_writer, vectors_of, with_keys
 
 Check = Callable[[], None]
 
 
+class Captured(NamedTuple):
+    """A table with `type`, `id`, `vector` and `number`, which ascends in both its parts."""
+
+    rows: ParkedRows
+    spilled: Iterator[pa.RecordBatch] | None = None  # yet to be read from the engine
+
+
 @dataclass(frozen=True)
 class Contents:
-    """Everything in a snapshot, from one moment. Tables have `type`, `id` and `vector`."""
+    """Everything in a snapshot."""
 
-    embeddings: ParkedRows  # with a column `number`, which ascends
+    embeddings: Captured
     settings: SnapshotSettings
     description: Mapping[str, Any]  # for the manifest
-    further: Mapping[str, ParkedRows] = field(default_factory=dict)  # by file name
+    further: Mapping[str, Captured] = field(default_factory=dict)  # by file name
 
 
 def write_snapshot(
@@ -45,24 +53,40 @@ def write_snapshot(
     `check` is called before each batch, and may raise to give up.
     """
     with ExitStack() as parked:
-        for rows in contents.embeddings, *contents.further.values():
-            parked.enter_context(rows)
+        for table in contents.embeddings, *contents.further.values():
+            parked.enter_context(table.rows)
+        with writing_in(folder):
+            embeddings = _whole(contents.embeddings, folder, parked, check)
+            further = {
+                name: _whole(each, folder, parked, check) for name, each in contents.further.items()
+            }
         with drafting(folder, until) as draft:
-            findings = _write_embeddings(draft, contents, check)
-            for name, rows in contents.further.items():
+            findings = _write_embeddings(draft, embeddings, contents.settings, check)
+            for name, rows in further.items():
                 with parquet_writer(draft.path / name, _keyed_schema(rows)) as writer:
                     for batch in _keyed(rows, folder, check):
-                        writer.write_batch(batch)
-            own = {"name": draft.name, "number": draft.number, "rows": contents.embeddings.count}
+                        writer.write_batch(batch.drop_columns("number"))
+            own = {"name": draft.name, "number": draft.number, "rows": embeddings.count}
             write_manifest(draft.path, own | findings | dict(contents.description))
             return draft.publish()
 
 
-def _write_embeddings(draft: Draft, contents: Contents, check: Check) -> dict[str, Any]:
+def _whole(table: Captured, folder: Path, parked: ExitStack, check: Check) -> ParkedRows:
+    if table.spilled is None:
+        return table.rows
+    whole = parked.enter_context(ParkedRows(folder, table.rows.schema))
+    for batch in merged(iter(table.rows), table.spilled):
+        check()
+        whole.add(batch)
+    return whole
+
+
+def _write_embeddings(
+    draft: Draft, rows: ParkedRows, settings: SnapshotSettings, check: Check
+) -> dict[str, Any]:
     """In every format, with the changes. Returns what the manifest says of them."""
-    rows, settings, folder = contents.embeddings, contents.settings, draft.path
+    folder = draft.path
     schema = _keyed_schema(rows)
-    schema = schema.remove(schema.get_field_index("number"))
     dim = schema.field("vector").type.list_size
     with ExitStack() as files:
         outputs = [
@@ -90,7 +114,9 @@ def _write_embeddings(draft: Draft, contents: Contents, check: Check) -> dict[st
 
 
 def _keyed_schema(rows: ParkedRows) -> pa.Schema:
-    return rows.schema.append(pa.field("key", pa.int64()))
+    return rows.schema.remove(rows.schema.get_field_index("number")).append(
+        pa.field("key", pa.int64())
+    )
 
 
 def _keyed(rows: ParkedRows, folder: Path, check: Check) -> Iterator[pa.RecordBatch]:

@@ -176,11 +176,11 @@ class Store:
             values: Any = self._database.get([prefix + key for key in keys])
         return list(values)
 
-    def scan(self, table: str, start: bytes, stop: bytes | None) -> Iterator[Run]:
-        """The keys and values of a keyed table, from `start` and before `stop`, in runs."""
+    def run(self, table: str, start: bytes, stop: bytes | None) -> Run:
+        """The first keys and values of a keyed table, from `start` and before `stop`."""
         prefix = keyed_prefix(table)
-        for keys, values in self._scan(prefix, prefix + start, stop and prefix + stop):
-            yield [key[len(prefix) :] for key in keys], values
+        keys, values = next(self._scan(prefix, prefix + start, stop and prefix + stop), ([], []))
+        return [key[len(prefix) :] for key in keys], values
 
     def blob(self, name: str) -> bytes | None:
         with self._storage_errors("read"):

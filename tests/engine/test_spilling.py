@@ -11,7 +11,9 @@ from streamer.engine import node_rows
 from streamer.examples import COHORT, NODE_FEATURES
 from streamer.graph import lodging
 from streamer.queries import leaders, nearest, recommending
+from streamer.snapshots.capture import capture
 from streamer.snapshots.export import export
+from streamer.snapshots.writer import write_snapshot
 from streamer.store import overlay, store
 from tests.engine.test_node_records import clustered
 from tests.helpers import bits_of, engine, exported, shop, vectors_of
@@ -211,3 +213,26 @@ def test_idle_nodes_stand_in_as_negatives_and_keep_their_rows():
         before = learner.trainer.run(learner.model.target_vectors, slots)
         learner._step_on_batch()
         assert np.array_equal(learner.trainer.run(learner.model.target_vectors, slots), before)
+
+
+def test_learning_goes_on_while_a_snapshot_reads_the_spilled_nodes(tmp_path, monkeypatch):
+    for module in overlay, store:
+        monkeypatch.setattr(module, "ROWS_PER_RUN", 40)
+    with engine(tmp_path / "state", memory={"max_nodes": LIMIT}) as streamer:
+        streamer.learn(EVENTS[:2000])
+        streamer.commit()
+        before = bits_of(streamer.embeddings())[0]
+        later = iter(range(2000, 4000, 100))
+
+        def learn_more():
+            if start := next(later, None):
+                streamer.learn(EVENTS[start : start + 100])
+            if start == 2500:
+                streamer.commit()
+
+        contents = capture(streamer, tmp_path / "out", streamer.settings.snapshot)
+        write_snapshot(tmp_path / "out", contents, check=learn_more)
+    rows = bits_of(exported(tmp_path / "out"))[0]
+    assert (rows["type"], rows["id"]) == (before["type"], before["id"])
+    gained = np.subtract(rows["events"], before["events"])
+    assert gained.min() == 0 < gained.max()

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from streamer.config import SnapshotSettings
 from streamer.snapshots.tables import ParkedRows
-from streamer.snapshots.writer import Contents, write_snapshot
+from streamer.snapshots.writer import Captured, Contents, write_snapshot
 
 
 def batch_of(vectors, numbers=None, ids=None, node_type="user"):
@@ -27,7 +27,9 @@ def write_batches(folder, batches, check=lambda: None, **settings):
     rows = ParkedRows(None, batches[0].schema)
     for batch in batches:
         rows.add(batch)
-    return write_snapshot(folder, Contents(rows, SnapshotSettings(**settings), {}), check=check)
+    return write_snapshot(
+        folder, Contents(Captured(rows), SnapshotSettings(**settings), {}), check=check
+    )
 
 
 def write(folder, value=1.0):

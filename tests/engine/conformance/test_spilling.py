@@ -1,13 +1,11 @@
 """Spilling, expiry and erasure keep the promises: the same bits, and exact counts."""
 
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamer.sources.tables import deliver_table
 from tests.engine.conformance.test_repeatable import chunks
 from tests.helpers import bits_of, shop
 
@@ -24,22 +22,9 @@ def churning_shop():
         earlier = rows[draws.integers(rank)]
         rows[rank] = earlier | {
             "timestamp": rows[rank]["timestamp"],
-            "op": "remove",
-            "dst": earlier["dst"] if rank % 3 else "-",
+            "op": "remove" if rank % 3 else "erase",
         }
     return pa.Table.from_pylist(rows)
-
-
-def learn(streamer, table):
-    d = deliver_table(table, streamer.times, streamer.rulebook)
-    streamer.apply(
-        replace(
-            d,
-            events=replace(
-                d.events, is_erasure=np.array([x == "-" for x in d.events.dst.to_pylist()], bool)
-            ),
-        )
-    )
 
 
 EVENTS = churning_shop()
@@ -53,7 +38,7 @@ def outcome(streamer):
 @pytest.fixture(scope="module")
 def expected(engine):
     with engine(**TIGHT) as streamer:
-        learn(streamer, EVENTS)
+        streamer.learn(EVENTS)
         assert streamer.status()["spilled_nodes"] > 60
         assert streamer.vitals.forgotten_nodes() > 60
         return outcome(streamer)
@@ -63,7 +48,7 @@ def expected(engine):
 def test_chunks_queries_and_commits_change_nothing(engine, tmp_path, expected):
     with engine(tmp_path, **TIGHT) as streamer:
         for rank, chunk in enumerate(chunks(EVENTS, 7)):
-            learn(streamer, chunk)
+            streamer.learn(chunk)
             if rank % 10 == 0:
                 outcome(streamer)
             if rank % 15 == 0:
@@ -75,6 +60,6 @@ def test_reopening_at_any_point_changes_nothing(engine, tmp_path, expected):
     cuts = sorted(np.random.default_rng(1).integers(COUNT, size=12))
     for start, stop in pairwise([0, *cuts, COUNT]):
         with engine(tmp_path, **TIGHT) as streamer:
-            learn(streamer, EVENTS[start:stop])
+            streamer.learn(EVENTS[start:stop])
     with engine(tmp_path) as streamer:
         assert outcome(streamer) == expected
