@@ -89,7 +89,7 @@ def open_or_ask(
 
 
 def _print_report(report: dict[str, Any], rejects_shown: int) -> None:
-    print_counts(report, "nodes")
+    print_counts(report, "nodes", "spilled_nodes")
     click.echo(f"{'clock':<15}{report['clock']}")
     if count := report["missed_erasures"]:
         last = printable(report["last_miss"])

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 # Python, torch, the kernels, RocksDB's cache and the batches under way.
 FIXED_BYTES = 2**30
 # The rest is for arrays while they grow, for spilled nodes until their commit, and for snapshots.
-NODES_SHARE = 1 / 3
+NODES_SHARE = 0.4
 LEAST_BYTES = 2**26
 # A table that doubles on the GPU holds its old rows too.
 DEVICE_SHARE = 1 / 5

@@ -3,6 +3,8 @@
 What happens depends only on the state and the settings, so it repeats after a kill.
 """
 
+import logging
+
 import numpy as np
 
 from streamer.config import LEAST_MAX_NODES, MOST_MAX_NODES, Settings
@@ -16,6 +18,8 @@ from streamer.graph.targets import TargetLists
 from streamer.kernels import Array
 from streamer.models.model import Model
 from streamer.sources.times import TimeBase
+
+log = logging.getLogger(__name__)
 
 # Choosing takes a pass over all nodes, so each spill makes room for this share of the limit.
 SPILL_SHARE = 1 / 32
@@ -45,6 +49,7 @@ class Housekeeping:
         on_device = model.device_capacity_bytes()
         self._host_row_bytes = 0 if on_device else row_bytes
         self._most = int(on_device * DEVICE_SHARE / row_bytes) or MOST_MAX_NODES
+        self._has_warned = False
         self.lists, self.expiry = TargetLists(graph), Expiry()
 
     def limit(self) -> int:
@@ -90,6 +95,9 @@ class Housekeeping:
         graph, expiry, types = self._graph, self.expiry, self._graph.schema.types
         if not (now := graph.clock_and_step()):
             return
+        if not self._has_warned and (unknown := sorted(self._lives.keys() - types.keys())):
+            self._has_warned = True
+            log.warning("ttl has no effect yet for %s; the types so far are %s", unknown, [*types])
         tick = self._times.unix_seconds(1)
         lives = {
             types[name]: min(round(seconds / tick), MAX_TICKS)

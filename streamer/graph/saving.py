@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import numpy as np
 
 from streamer.graph import packing
-from streamer.graph.arena import PAIR_WORDS, WORD_BYTES
+from streamer.graph.arena import IN_USE, PAIR_WORDS, WORD_BYTES
 from streamer.graph.graph import Graph
 from streamer.graph.ids import Texts, texts_of, unpacked_ids
 from streamer.graph.layout import NODE, PAIR
@@ -22,7 +22,8 @@ SLOT = np.dtype("<i4")
 
 
 def small_arrays(graph: Graph, lists: TargetLists) -> dict[str, Array]:
-    return {"stream": graph.arrays.stream, "returning": graph.returning} | lists.small_arrays()
+    own = {"stream": graph.arrays.stream, "returning": graph.returning}
+    return own | {"words": graph.arrays.arena.free[IN_USE]} | lists.small_arrays()
 
 
 def changed_rows(graph: Graph, lists: TargetLists) -> dict[str, Iterator[PackedRows]]:
@@ -61,6 +62,7 @@ def restore(
 ) -> None:
     """Fill a graph that is empty but for its schema. `Graph.resume` must follow."""
     graph.arrays.stream[:] = small["stream"]
+    graph.reserve(int(small["words"]))
     lists.restore(small, rows("negatives"))
     graph.ids.restore(1 + int(graph.stream["slots"]), _entered_ids(graph, rows("ids")))
     graph.make_room()

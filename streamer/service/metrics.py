@@ -98,6 +98,10 @@ def _progress(engine: "Streamer") -> Iterator[Metric]:
     stages = _summed(((stage,), spent) for stage, spent in vitals.stage_seconds().items())
     yield _counter("stage_seconds", "Time spent; stages overlap.", stages, ["stage"])
     yield _gauge("nodes", "Nodes in the state.", vitals.nodes())
+    yield _gauge("spilled_nodes", "Those of them that are not in memory.", vitals.spilled_nodes())
+    yield _gauge("max_nodes", "The limit on nodes in memory.", vitals.node_limit())
+    meaning = "Nodes expired or erased since the process started."
+    yield _counter("forgotten_nodes", meaning, vitals.forgotten_nodes())
     age = engine.commits.age_seconds()
     yield _gauge("commit_age_seconds", "Since everything learned was last durable.", age)
     yield _gauge("commit_interval_seconds", "commit.every.", engine.commits.interval_seconds)

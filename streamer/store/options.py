@@ -8,6 +8,7 @@ from rocksdict import (
     DBCompressionType,
     Env,
     Options,
+    ReadOptions,
     UniversalCompactOptions,
 )
 
@@ -67,4 +68,11 @@ def database_options(*, create: bool = False) -> Options:
     options.set_stats_dump_period_sec(0)
     options.set_max_open_files(512)
     options.set_target_file_size_base(512 * MIB)
+    return options
+
+
+def scan_options() -> ReadOptions:
+    options = ReadOptions()
+    options.fill_cache(False)  # a scan must not push the filters out
+    options.set_readahead_size(512 * KIB)
     return options

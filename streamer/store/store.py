@@ -4,8 +4,9 @@ import shutil
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
-from itertools import islice, repeat
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any, Self
 
@@ -35,7 +36,7 @@ from streamer.store.encoding import (
 )
 from streamer.store.faults import DAMAGE, NO_SPACE, RESTORE, explained
 from streamer.store.folder import StateFolder, note_commits
-from streamer.store.options import database_options
+from streamer.store.options import database_options, scan_options
 from streamer.store.purging import Rewriter
 
 # A commit waits while this many earlier ones are still unmerged. Small commits may pile up
@@ -45,6 +46,8 @@ LARGE_COMMIT_BYTES = 2**25
 COMPACTION_POLL_SECONDS = 0.005
 # A query that wants the GIL waits for at most this many rows.
 ROWS_PER_GIL_HOLD = 256
+# A read by key mostly waits for the disk, so several threads share many keys.
+READERS, KEYS_PER_READER = 8, 128
 
 REMEDIES = {
     **dict.fromkeys(NO_SPACE, "free some space and run again; the last commit is intact"),
@@ -112,6 +115,7 @@ class Store:
                     shutil.rmtree(self._files.lending)
             self._database = open_database(path, read_only=read_only)
             resources.callback(self._close_database)
+            self._readers = resources.enter_context(ThreadPoolExecutor(READERS, "streamer-read"))
             self._rewriter = Rewriter(self._database, self._files.database)
             self._resources = resources.pop_all()
 
@@ -172,9 +176,11 @@ class Store:
     def get(self, table: str, keys: Sequence[bytes]) -> list[bytes | None]:
         """Of a keyed table. Another thread may be committing."""
         prefix = keyed_prefix(table)
+        starts = range(0, len(keys), KEYS_PER_READER)
+        parts = [[prefix + key for key in keys[at : at + KEYS_PER_READER]] for at in starts]
         with self._storage_errors("read"):
-            values: Any = self._database.get([prefix + key for key in keys])
-        return list(values)
+            found: Any = (self._readers.map if len(parts) > 1 else map)(self._database.get, parts)
+            return list(chain.from_iterable(found))
 
     def run(self, table: str, start: bytes, stop: bytes | None) -> Run:
         """The first keys and values of a keyed table, from `start` and before `stop`."""
@@ -277,7 +283,7 @@ class Store:
     def _read_run(self, start: bytes, stop: bytes) -> Run:
         keys: list[bytes] = []
         values: list[bytes] = []
-        cursor = self._database.iter()
+        cursor = self._database.iter(scan_options())
         try:
             cursor.seek(start)
             for _ in range(ROWS_PER_RUN):

@@ -77,6 +77,12 @@ def test_a_node_with_only_a_record_lives_from_the_first_clock_after_it():
         assert {"ann", "bob"} & ids(streamer, "user") == {"bob"}
 
 
+def test_a_misspelt_type_is_pointed_out(caplog):
+    with engine(ttl={"usr": "1d"}) as streamer:
+        streamer.learn(strangers(0, 200))
+    assert caplog.text.count("no effect yet for ['usr']") == 1
+
+
 @pytest.mark.parametrize("life", ["0s", "0.0d", "30", "-1d", "1y"])
 def test_a_life_that_is_zero_or_no_duration_is_refused(life):
     with pytest.raises(SettingsError, match="ttl"):
