@@ -73,6 +73,6 @@ def database_options(*, create: bool = False) -> Options:
 
 def scan_options() -> ReadOptions:
     options = ReadOptions()
-    options.fill_cache(False)  # a scan must not push the filters out
+    options.fill_cache(False)  # type: ignore[call-arg]  # a scan must not push the filters out
     options.set_readahead_size(512 * KIB)
     return options

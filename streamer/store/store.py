@@ -179,7 +179,8 @@ class Store:
         starts = range(0, len(keys), KEYS_PER_READER)
         parts = [[prefix + key for key in keys[at : at + KEYS_PER_READER]] for at in starts]
         with self._storage_errors("read"):
-            found: Any = (self._readers.map if len(parts) > 1 else map)(self._database.get, parts)
+            get: Any = self._database.get
+            found = self._readers.map(get, parts) if len(parts) > 1 else map(get, parts)
             return list(chain.from_iterable(found))
 
     def run(self, table: str, start: bytes, stop: bytes | None) -> Run:
