@@ -26,5 +26,5 @@ def draw(seed: int, number: int, purpose: int) -> int:
 
 @inlined
 def below(bits: int, bound: int) -> int:
-    """A draw as a whole number in [0, bound), for a bound below 2³¹."""
-    return ((bits >> 31) * bound) >> 32
+    """A draw as a whole number in [0, bound). A product is faster, but overflows past 2³¹."""
+    return ((bits >> 31) * bound) >> 32 if bound <= 2**31 else bits % bound

@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from streamer.draws import scramble
 from streamer.examples import DECAY_SCALES, DECAYED, RECENCY, TOTAL
 from streamer.graph.layout import CLOCK_WINDOW
 from streamer.kernels import Array, Record, inlined
@@ -22,6 +23,11 @@ GAP_MEMORY = 2**17
 # past them, in spans of the recent times' older half.
 CLOCK_WITNESSES = 4
 CLOCK_REACH = 16
+# Once a sum is this many times its next term, float32 would round that term with a bias, and at 2²⁴
+# times lose it.
+LONG_SUM = 2.0**12
+# The bits of a float64 for which a float32 has no room.
+DROPPED_BITS = 2**29 - 1
 
 
 @inlined
@@ -36,10 +42,33 @@ def recency(age: float | np.float32, stream: Record) -> float:
 
 
 @inlined
-def _decay(age: np.float32, rate: np.float32) -> np.float32:
+def _decay(age: np.floating, rate: np.float32) -> np.floating:
     """exp(-age * rate), near enough: a Padé form costs a third as much and never underflows."""
     spent = min(age * rate, np.float32(1e6))
     return np.float32(1) / (np.float32(1) + spent * (np.float32(1) + spent * np.float32(0.5)))
+
+
+@inlined
+def _rounded_by_lot(value: float, bits: int) -> float:
+    """One of the two nearest float32, by odds that make the mean exact. So a sum never stalls."""
+    raised = np.float64(value).view(np.int64) + (bits & DROPPED_BITS)
+    return np.int64(raised & ~DROPPED_BITS).view(np.float64)
+
+
+@inlined
+def _decay_to_gap(counter: Record, stream: Record) -> None:
+    """Take the tied events into the decayed counts, and age those by `counter.gap`."""
+    if counter.decayed[DECAY_SCALES - 1] < LONG_SUM * counter.tied:
+        for scale in range(DECAY_SCALES):
+            count = counter.decayed[scale] + counter.tied
+            counter.decayed[scale] = count * _decay(counter.gap, stream.rates[scale])
+        return
+    # A hub's gaps are so short that its decay, too, would be 1 in float32.
+    bits = scramble(counter.last)
+    for scale in range(DECAY_SCALES):
+        count = np.float64(counter.decayed[scale]) + counter.tied
+        left = _decay(np.float64(counter.gap), stream.rates[scale])
+        counter.decayed[scale] = _rounded_by_lot(count * left, bits)
 
 
 @inlined
@@ -81,13 +110,14 @@ def count_event(counter: Record, time: int, weight: float, stream: Record) -> bo
     ends_gap: bool = counter.tied > 0 and counter.last != time
     if ends_gap:
         counter.gap = age_at(time, counter.last)
-        for scale in range(DECAY_SCALES):
-            count = counter.decayed[scale] + counter.tied
-            counter.decayed[scale] = count * _decay(counter.gap, stream.rates[scale])
+        _decay_to_gap(counter, stream)
         counter.total += counter.tied
         counter.tied = 0
     counter.last = time
-    counter.tied += weight
+    if counter.tied < LONG_SUM * weight:
+        counter.tied += weight
+    else:
+        counter.tied = _rounded_by_lot(np.float64(counter.tied) + weight, scramble(stream.events))
     return ends_gap
 
 
