@@ -1,9 +1,12 @@
+import re
+from pathlib import Path
+
 import msgspec
 import pytest
 
+import streamer
 from streamer import SettingsError
 from streamer.config import (
-    FIXED,
     KEYS,
     MAX_HOPS,
     Settings,
@@ -15,16 +18,6 @@ from streamer.config import (
 )
 
 DEFAULTS = msgspec.to_builtins(Settings())
-OTHER_FIXED_VALUES = {
-    "seed": 1,
-    "model.dim": 7,
-    "model.negatives": 2,
-    "graph.history": 16,
-    "graph.pairs": 16,
-    "graph.metapaths": [["view", "~view"]],
-    "time.unit": "ms",
-    "repeats.window": 5,
-}
 
 
 def test_every_key_has_help_and_a_default_that_passes_its_own_check():
@@ -130,22 +123,60 @@ def test_a_wrong_choice_lists_the_right_ones():
         resolve({"device": "tpu"})
 
 
-@pytest.mark.parametrize(("key", "value"), OTHER_FIXED_VALUES.items())
-def test_a_fixed_key_may_be_repeated_but_not_changed(key, value):
-    assert describe(key).extra == FIXED
-    made = resolve({key: value})
-    remembered = msgspec.json.decode(msgspec.json.encode(made))
-    assert resolve({}, remembered) == resolve({key: value}, remembered) == made
-    with pytest.raises(SettingsError, match=f"{key} is .* in this state"):
-        resolve({key: value}, DEFAULTS)
-
-
 def test_later_layers_win_and_other_variables_are_left_alone(tmp_path):
     file = tmp_path / "settings.toml"
     file.write_text("\ufeffseed = 1\nthreads = 1\n[model]\ndim = 10\n", encoding="utf-8")
     variables = {"STREAMER_SEED": "2", "STREAMER_MODEL_DIM": "20", "STREAMER_DATA": "sets"}
     given = gather(file, variables, ["model.dim=25", "model.dim = 30"])
     assert given == {"threads": 1, "seed": "2", "model.dim": "30"}
+
+
+def test_a_later_table_replaces_the_entries_given_before_it():
+    given = gather(None, {}, ["relations.buy.weight=2", "relations={}", "relations.view.weight=3"])
+    assert list(resolve(given).relations) == ["view"]
+
+
+@pytest.mark.parametrize(
+    ("variable", "advice"),
+    [
+        ("STREAMER_MODEL_DIMM", "STREAMER_MODEL_DIM"),
+        ("STREAMER_model_dim", "STREAMER_MODEL_DIM"),
+        ("STREAMER_THREAD", "STREAMER_THREADS"),
+        ("STREAMER_KAFKA_PASWORD", "STREAMER_KAFKA_PASSWORD"),
+        ("STREAMER_QUERY_TOKN", "STREAMER_QUERY_TOKEN"),
+        ("STREAMER_TTL_USER", "JSON in STREAMER_TTL,"),
+    ],
+)
+def test_a_misspelt_variable_is_refused_and_its_value_is_not_shown(variable, advice):
+    with pytest.raises(SettingsError, match=f"{variable} is no setting.*{advice}") as error:
+        gather(None, {variable: "hunter2"}, [])
+    assert "hunter2" not in str(error.value)
+
+
+def test_an_unknown_variable_is_named_unless_kubernetes_made_it(caplog):
+    injected = {
+        f"STREAMER_{service}{name}": value
+        for service in ("", "KAFKA_", "REGISTRY_")
+        for name, value in {
+            "PORT": "tcp://127.0.0.1:9100",
+            "PORT_9100_TCP": "tcp://127.0.0.1:9100",
+            "PORT_9100_TCP_ADDR": "127.0.0.1",
+            "SERVICE_HOST": "127.0.0.1",
+            "SERVICE_PORT_METRICS": "9100",
+        }.items()
+    }
+    assert gather(None, injected, []) == {}
+    assert not caplog.records
+    assert gather(None, {"STREAMER_PORT": "9100"}, []) == {}
+    assert "STREAMER_PORT is no setting" in caplog.text
+
+
+def test_every_variable_that_the_package_names_is_known(caplog):
+    sources = [path.read_text() for path in Path(streamer.__file__).parent.rglob("*.py")]
+    variables = set(re.findall(r"STREAMER_[A-Z_]+", "".join(sources)))
+    assert "STREAMER_KAFKA_PASSWORD" in variables
+    gather(None, dict.fromkeys(variables, ""), [])
+    assert not caplog.records
 
 
 @pytest.mark.parametrize("contents", [None, b"seed = ", b"\xff"])

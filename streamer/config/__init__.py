@@ -1,9 +1,10 @@
 """Typed settings, and how layers of them combine."""
 
-from streamer.config.resolving import KEYS, SAMPLE_MOMENT, describe, flatten, gather, resolve
+from streamer.config.changes import FIXED, differences, without_effect
+from streamer.config.gathering import gather
+from streamer.config.resolving import KEYS, SAMPLE_MOMENT, describe, flatten, resolve
 from streamer.config.sections import (
     CREDENTIALS_VARIABLE,
-    FIXED,
     LEAST_MAX_NODES,
     MAX_HOPS,
     MAX_METAPATHS,
@@ -33,8 +34,10 @@ __all__ = [
     "SnapshotSettings",
     "check_model",
     "describe",
+    "differences",
     "flatten",
     "gather",
     "resolve",
     "seconds",
+    "without_effect",
 ]

@@ -1,20 +1,18 @@
-"""How layers of settings are gathered, checked and combined."""
+"""How layers of settings are checked and combined."""
 
 import difflib
 import re
-import tomllib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from numbers import Integral
-from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Meta
 
+from streamer.config.changes import FIXED
 from streamer.config.sections import (
     CREDENTIALS_VARIABLE,
-    FIXED,
     RelationSettings,
     Section,
     Settings,
@@ -161,10 +159,10 @@ def resolve(given: Mapping[str, Any], remembered: Mapping[str, Any] | None = Non
         values = {key: value for key, value in values.items() if not key.startswith("mapping.")}
     for key, raw in given.items():
         value = _checked(key, raw)
-        if describe(key).extra == FIXED and values.get(key, value) != value:
+        if key in FIXED and values.get(key, value) != value:
             raise SettingsError(
                 f"{key} is {values[key]!r} in this state and cannot become {value!r}, because "
-                "what is stored depends on it; leave it out, or start a new state"
+                f"{FIXED[key]}; leave it out, or start a new state"
             )
         values[key] = value
     nested: dict[str, Any] = {}
@@ -172,25 +170,3 @@ def resolve(given: Mapping[str, Any], remembered: Mapping[str, Any] | None = Non
         section, _, name = key.rpartition(".")
         (nested.setdefault(section, {}) if section else nested)[name] = value
     return msgspec.convert(nested, Settings)
-
-
-def gather(
-    file: Path | None, environment: Mapping[str, str], assignments: Sequence[str]
-) -> dict[str, Any]:
-    """Dotted keys from a TOML file, then `STREAMER_*` variables, then `KEY=VALUE` texts."""
-    given: dict[str, Any] = {}
-    if file is not None:
-        try:
-            given |= flatten(tomllib.loads(file.read_text(encoding="utf-8-sig")))
-        except (OSError, ValueError) as error:
-            raise SettingsError(f"{file}: {error}") from None
-    for key in KEYS:
-        variable = "STREAMER_" + key.upper().replace(".", "_")
-        if variable in environment:
-            given[key] = environment[variable]
-    for assignment in assignments:
-        key, equals, value = assignment.partition("=")
-        if not equals:
-            raise SettingsError(f"--set {assignment}: write KEY=VALUE, such as model.dim=128")
-        given[key.strip()] = value.strip()
-    return given

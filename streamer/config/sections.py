@@ -15,8 +15,6 @@ SECONDS_PER_UNIT = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
 DURATION_PATTERN = r"^\d+(\.\d+)?(ms|s|m|h|d)\Z"
 # Zero is left out: to some it means "never", and here it would forget every node.
 TTL_PATTERN = r"^(never|(?=.*[1-9])\d{1,12}(\.\d+)?(ms|s|m|h|d))\Z"
-# Marks a key that shapes what is stored, and so cannot change once a state exists.
-FIXED = {"fixed": True}
 CREDENTIALS_VARIABLE = "STREAMER_REGISTRY_CREDENTIALS"
 
 MetaPath = Annotated[tuple[str, ...], Meta(min_length=2, max_length=MAX_HOPS)]
@@ -28,26 +26,24 @@ class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 class ModelSettings(Section, frozen=True):
     preset: Annotated[
-        Literal["hawkes", "thine", "htne"], Meta(description="The intensity model.", extra=FIXED)
+        Literal["hawkes", "thine", "htne"], Meta(description="The intensity model.")
     ] = "hawkes"
     encoder: Annotated[
         Literal["mean", "evolution", "ie-hgcn", "hetsann"],
-        Meta(description="What makes the vector that `hawkes` exports.", extra=FIXED),
+        Meta(description="What makes the vector that `hawkes` exports."),
     ] = "mean"
-    dim: Annotated[int, Meta(ge=2, le=1024, description="Length of a vector.", extra=FIXED)] = 64
+    dim: Annotated[int, Meta(ge=2, le=1024, description="Length of a vector.")] = 64
     negatives: Annotated[
         int,
-        Meta(ge=1, le=64, description="Negative targets per event.", extra=FIXED),
+        Meta(ge=1, le=64, description="Negative targets per event."),
     ] = 7
     row_rate: Annotated[float, Meta(gt=0, le=10, description="Learning rate of vectors.")] = 0.1
     weight_rate: Annotated[
         float, Meta(gt=0, le=1, description="Learning rate of the shared weights.")
     ] = 0.005
-    layers: Annotated[
-        int, Meta(ge=1, le=2, description="Layers of an encoder with weights.", extra=FIXED)
-    ] = 2
+    layers: Annotated[int, Meta(ge=1, le=2, description="Layers of an encoder with weights.")] = 2
     heads: Annotated[
-        int, Meta(ge=1, le=64, description="Its attention heads; they divide `dim`.", extra=FIXED)
+        int, Meta(ge=1, le=64, description="Its attention heads; they divide `dim`.")
     ] = 4
     fan_out: Annotated[
         int,
@@ -55,7 +51,6 @@ class ModelSettings(Section, frozen=True):
             ge=2,
             le=32,
             description="Neighbours that it reads of a node; half as many of each of those.",
-            extra=FIXED,
         ),
     ] = 8
     dropout: Annotated[
@@ -63,7 +58,7 @@ class ModelSettings(Section, frozen=True):
     ] = 0.3
     without: Annotated[
         tuple[Literal["time", "metapaths", "evolution"], ...],
-        Meta(description="Parts of `evolution` to switch off.", extra=FIXED),
+        Meta(description="Parts of `evolution` to switch off."),
     ] = ()
 
 
@@ -89,18 +84,17 @@ def check_model(model: ModelSettings) -> None:
 class GraphSettings(Section, frozen=True):
     history: Annotated[
         Literal[16, 32, 64, 128, 256, 512, 1024],
-        Meta(description="Neighbours kept per node, relation and direction.", extra=FIXED),
+        Meta(description="Neighbours kept per node, relation and direction."),
     ] = 128
     pairs: Annotated[
         Literal[16, 32, 64, 128, 256, 512, 1024, 2048, 4096],
-        Meta(description="Pair counters kept per source node.", extra=FIXED),
+        Meta(description="Pair counters kept per source node."),
     ] = 4096
     metapaths: Annotated[
         tuple[MetaPath, ...],
         Meta(
             max_length=MAX_METAPATHS,
             description="Meta-paths as lists of relations, `~` for backwards; none: derive them.",
-            extra=FIXED,
         ),
     ] = ()
 
@@ -136,7 +130,7 @@ class ErasureSettings(Section, frozen=True):
 class TimeSettings(Section, frozen=True):
     unit: Annotated[
         Literal["auto", "s", "ms", "us", "ns"],
-        Meta(description="The unit of timestamps that are numbers.", extra=FIXED),
+        Meta(description="The unit of timestamps that are numbers."),
     ] = "auto"
     format: Annotated[
         str, Meta(description="How dates are written if not as ISO 8601, such as `%d/%m/%Y %H:%M`.")
@@ -187,7 +181,7 @@ class RelationSettings(Section, frozen=True):
 class RepeatSettings(Section, frozen=True):
     window: Annotated[
         int,
-        Meta(ge=0, le=10**8, description="The latest event ids that are remembered.", extra=FIXED),
+        Meta(ge=0, le=10**8, description="The latest event ids that are remembered."),
     ] = 1_000_000
 
 
@@ -263,9 +257,7 @@ class KafkaSettings(Section, frozen=True):
 
 
 class Settings(Section, frozen=True):
-    seed: Annotated[
-        int, Meta(ge=0, le=2**63 - 1, description="Seed of every random draw.", extra=FIXED)
-    ] = 0
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1, description="Seed of every random draw.")] = 0
     device: Annotated[Literal["auto", "cpu", "cuda"], Meta(description="Where torch runs.")] = (
         "auto"
     )

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import msgspec
 
-from streamer.config import Settings, check_model, flatten, resolve
+from streamer.config import Settings, check_model, differences, flatten, resolve, without_effect
 from streamer.engine.ledger import Ledger
 from streamer.errors import SettingsError, StateError
 from streamer.store.store import Store
@@ -16,6 +16,7 @@ from streamer.store.store import Store
 log = logging.getLogger(__name__)
 
 HEADER_BLOB = "header"
+_UNUSED_PATH = "The meta-path %s is unused: a relation has not appeared, or types do not connect"
 
 
 class Header(msgspec.Struct):
@@ -32,6 +33,7 @@ class Header(msgspec.Struct):
 class OpenState:
     store: Store
     header: Header | None  # None before the first commit
+    is_writable: bool
 
     def __enter__(self) -> Self:
         return self
@@ -68,21 +70,65 @@ def settings_for(config: Mapping[str, Any], header: Header | None) -> Settings:
     if "time.unit" in given:
         remembered["time.unit"] = header.time_base["unit"] or given["time.unit"]
     settings = resolve(given, remembered)
-    seen = {relation["name"] for relation in header.status["relations"]}
-    for name in sorted(seen & (settings.facts ^ resolve({}, remembered).facts)):
+    _check_changes(resolve({}, remembered), settings, header.status)
+    return settings
+
+
+def _check_changes(before: Settings, settings: Settings, status: Mapping[str, Any]) -> None:
+    """For the keys that may change, but not in every way."""
+    for name in sorted(_relation_names(status) & (settings.facts ^ before.facts)):
         raise SettingsError(
             f"relations.{name}.fact cannot become {str(name in settings.facts).lower()}, because "
             "this state holds edges of that relation; keep it as it was, or start a new state"
         )
-    return settings
+    for names in before.graph.metapaths:
+        if names not in settings.graph.metapaths and list(names) in status["metapaths"]:
+            raise SettingsError(
+                f"graph.metapaths cannot lose {' > '.join(names)}, because stored instances and "
+                "learned weights refer to it; keep it in the list, or start a new state"
+            )
+    changed = differences(before, settings)
+    for key, reason in without_effect(settings).items():
+        if key in changed:
+            raise SettingsError(f"changing {key} would have no effect: {reason}; leave it out")
 
 
-def log_mapping(config: Mapping[str, Any], settings: Settings, header: Header) -> None:
-    """Says where a mapping that has changed, or that was left out, takes effect."""
-    if settings.mapping != resolve({}, header.settings).mapping:
+def _relation_names(status: Mapping[str, Any]) -> set[str]:
+    return {relation["name"] for relation in status["relations"]}
+
+
+def log_settings(config: Mapping[str, Any], settings: Settings, state: OpenState | None) -> bool:
+    """Says what has changed, and what has no effect. Returns whether a commit is owed for that."""
+    if state and not state.is_writable:  # a reader's settings end with it
+        return False
+    given = flatten(config)
+    for key, reason in without_effect(settings).items():
+        if key in given:
+            log.warning("%s has no effect: %s", key, reason)
+    if not state or not state.header:
+        return False
+    before = resolve({}, state.header.settings)
+    for key, (old, new) in differences(before, settings).items():
+        if not key.startswith("mapping."):
+            log.info("%s has changed from %s to %s", key, old, new)
+    if settings.graph.metapaths and not before.graph.metapaths:
+        log.info("The meta-paths that were derived stay in use, and no more will be derived")
+    if settings.mapping != before.mapping:
         log.warning("The mapping has changed. It applies to the records that are not yet read")
-    elif settings.mapping.edges and "mapping.edges" not in flatten(config):
+    elif settings.mapping.edges and "mapping.edges" not in given:
         log.info("Using the mapping that the state remembers; set mapping.edges=[] for none")
+    return settings != before
+
+
+def log_unused(settings: Settings, status: Mapping[str, Any]) -> None:
+    """Warns of the settings that name what the stream has not brought, as a misspelling would."""
+    for names in settings.graph.metapaths:
+        if list(names) not in status["metapaths"]:
+            log.warning(_UNUSED_PATH, " > ".join(names))
+    for name in sorted(settings.relations.keys() - _relation_names(status)):
+        log.warning("relations.%s is unused: no such relation has appeared", name)
+    for name in sorted(settings.ttl.keys() - status["types"].keys()):
+        log.warning("ttl.%s is unused: no node of that type has appeared", name)
 
 
 def open_state(
@@ -100,4 +146,4 @@ def open_state(
         if isinstance(error, msgspec.DecodeError):
             raise StateError(f"{folder}: the state's header is not readable: {error}") from None
         raise
-    return OpenState(store, header)
+    return OpenState(store, header, is_writable=create or for_writing)

@@ -19,7 +19,7 @@ from streamer.engine.gate import Gate
 from streamer.engine.learner import Learner
 from streamer.engine.ledger import Ledger
 from streamer.engine.node_rows import NodeRows
-from streamer.engine.opening import OpenState, log_mapping, open_state, report, settings_for
+from streamer.engine.opening import OpenState, log_settings, open_state, report, settings_for
 from streamer.engine.purger import Purger
 from streamer.engine.repeats import Repeats
 from streamer.engine.vitals import Vitals
@@ -71,7 +71,6 @@ class Streamer:
             if store and header:
                 self._learner = checkpoint.restore(store, header, self.settings, self.times)
                 self._repeats.restore(header.event_ids, store.rows(checkpoint.REPEATS_TABLE))
-                log_mapping(config or {}, self.settings, header)
             else:
                 self._learner = Learner(self.settings, Graph(self.settings), store, self.times)
             resources.callback(self._learner.trainer.stop)
@@ -93,11 +92,13 @@ class Streamer:
             self._learner.foresight,
         )
         self._lock = threading.RLock()
+        self._has_new_settings = log_settings(config or {}, self.settings, state)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
+        self._has_new_settings &= error is None  # they may be what failed
         self.close()
 
     def learn(self, events: Any) -> None:
@@ -247,6 +248,7 @@ class Streamer:
         with self._lock:
             try:
                 if self._gate.is_usable:
+                    self.commits.has_changes |= self._has_new_settings
                     self.commit()
                     if self.purges.holds_up_closing:
                         self.purge()

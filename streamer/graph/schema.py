@@ -1,5 +1,6 @@
 """The types, relations and meta-paths seen so far. Each keeps its id for good."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -7,12 +8,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamer.config import MAX_METAPATHS
+from streamer.errors import SettingsError
 from streamer.events import EventBatch
+from streamer.examples import MATCHED_PATHS
 from streamer.graph.layout import MAX_RELATIONS
 from streamer.graph.metapaths import BACKWARDS, Path, declared_paths, derived_paths, paths_to_match
 from streamer.kernels import Array
 
+log = logging.getLogger(__name__)
+
 UNKNOWN = -1
+_NOT_MATCHED = (
+    "The meta-path %s is left to the walkers. To be matched too, it needs two or three hops "
+    "between the types of a relation that has fewer than %d matched paths"
+)
 _SEPARATOR = pa.scalar("\0", pa.large_string())  # no name holds it
 
 
@@ -32,19 +42,31 @@ def relations_in(events: EventBatch) -> tuple[list[Relation], Array]:
 
 class Schema:
     def __init__(self, declared: Sequence[Sequence[str]], stored: Mapping[str, Any] | None) -> None:
-        self._declared = declared
+        self._declared = [tuple(names) for names in declared]
         self.types: dict[str, int] = {}
         self.relations: dict[Relation, int] = {}
         self.paths: list[Path] = []
+        # By relation. A path keeps its place, because the weights know its counts by that.
+        self._matched: list[list[Path]] = []
         if stored:
             for name in stored["types"]:
                 self.type_id(name)
             for relation in stored["relations"]:
                 self._name(Relation(*relation))
             self.paths = [tuple(path) for path in stored["paths"]]
+            self._matched = [list(map(tuple, paths)) for paths in stored["matched"]]
+            before = set(map(tuple, stored["declared"]))
+            if added := [names for names in self._declared if names not in before]:
+                self._declare(added)
 
     def to_json(self) -> dict[str, Any]:
-        return {"types": list(self.types), "relations": list(self.relations), "paths": self.paths}
+        return {
+            "types": list(self.types),
+            "relations": list(self.relations),
+            "paths": self.paths,
+            "matched": self._matched,
+            "declared": self._declared,
+        }
 
     def type_id(self, name: str) -> int:
         """A new type gets the next one."""
@@ -65,15 +87,18 @@ class Schema:
     def add(self, relation: Relation) -> None:
         """Add a relation, and the meta-paths that it makes possible."""
         self._name(relation)
+        self._matched.append([])
         relations = list(self.relations)
         if self._declared:
-            self.paths += declared_paths(relations, self.paths, self._declared)
+            new = declared_paths(relations, self.paths, self._declared)
         else:
-            self.paths += derived_paths(relations, self.paths)
+            new = derived_paths(relations, self.paths)
+        self.paths += new
+        self._extend_matched(0 if new else len(relations) - 1)
 
     def matched_paths(self, relation: int) -> list[Path]:
         """Those whose instances are counted between a source and each candidate."""
-        return paths_to_match(list(self.relations), relation, self.paths, bool(self._declared))
+        return self._matched[relation]
 
     def spelled(self, path: Path) -> list[str]:
         """A meta-path as it would be declared."""
@@ -82,6 +107,31 @@ class Schema:
 
     def path_names(self) -> list[tuple[str, ...]]:
         return [tuple(self.spelled(path)) for path in self.paths]
+
+    def _declare(self, added: list[tuple[str, ...]]) -> None:
+        """Take up paths that the stored schema was not given. Those that it has keep their ids."""
+        self.paths += declared_paths(list(self.relations), self.paths, added)
+        self._extend_matched(0)
+        matched = {tuple(self.spelled(path)) for paths in self._matched for path in paths}
+        for names in added:
+            if names in self.path_names():
+                if names not in matched:
+                    log.info(_NOT_MATCHED, " > ".join(names), MATCHED_PATHS)
+            elif len(self.paths) == MAX_METAPATHS:
+                raise SettingsError(
+                    f"graph.metapaths cannot gain {' > '.join(names)}, because the weights have "
+                    f"room for {MAX_METAPATHS} meta-paths and all of it is taken; leave it out, or "
+                    "declare the paths that you need in a new state"
+                )
+
+    def _extend_matched(self, first_relation: int) -> None:
+        relations, paths = list(self.relations), self.paths
+        if self._declared:
+            named = zip(paths, self.path_names(), strict=True)
+            paths = [path for path, names in named if names in self._declared]
+        for relation, matched in enumerate(self._matched[first_relation:], first_relation):
+            wanted = paths_to_match(relations, relation, paths, bool(self._declared))
+            matched[:] = list(dict.fromkeys(matched + wanted))[:MATCHED_PATHS]
 
     def _name(self, relation: Relation) -> None:
         self.relations[relation] = len(self.relations)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streamer.engine.opening import open_state, settings_for
+from streamer.engine.opening import log_unused, open_state, settings_for
 from streamer.errors import SettingsError
 from streamer.service.control import ControlServer
 from streamer.service.lending import lend_running
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 STDIN = "-"
-UNUSED_PATH = "The meta-path %s is unused: a relation has not appeared, or types do not connect"
 UNPURGED = "Erased nodes stay in the state's files until the next run, or `streamer erase`"
 # After a stop signal; it leaves time to close within the 10 s that supervisors usually allow.
 LAST_SNAPSHOT_SECONDS = 5.0
@@ -115,9 +114,7 @@ class Run:
                 self._follow(engine, intake, self.topics)
             exported = self._finish(engine)
             status = engine.status()
-            for names in engine.settings.graph.metapaths:
-                if list(names) not in status["metapaths"]:
-                    log.warning(UNUSED_PATH, " > ".join(names))
+            log_unused(engine.settings, status)
         gained = {name: status[name] - count for name, count in before.items()}
         gained["missed_erasures"] = engine.ledger.missed_erasures - misses
         return Summary(gained, already_read, status, exported)

@@ -1,9 +1,11 @@
 import json
 from itertools import pairwise, product
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from streamer import SettingsError
 from streamer.config import MAX_HOPS, MAX_METAPATHS
 from streamer.graph.layout import MAX_RELATIONS
 from streamer.graph.metapaths import DERIVED_PER_RELATION
@@ -85,6 +87,42 @@ def test_a_stored_schema_comes_back_with_the_same_ids(relations):
     restored = Schema((), json.loads(json.dumps(schema.to_json())))
     for part in "types", "relations", "paths":
         assert getattr(restored, part) == getattr(schema, part)
+
+
+def reopened(schema, declared):
+    return Schema(declared, json.loads(json.dumps(schema.to_json())))
+
+
+@given(
+    RELATIONS.map(lambda relations: relations[:5]),
+    st.lists(SPELLINGS, max_size=2),
+    SPELLINGS,
+)
+def test_a_path_declared_later_is_there_at_once_and_moves_no_other(relations, declared, added):
+    before = schema_of(relations, declared)
+    after = reopened(before, [added, *declared])
+    assert after.paths[: len(before.paths)] == before.paths
+    assert set(after.paths) == set(before.paths) | set(schema_of(relations, [added]).paths)
+    assert len(set(after.paths)) == len(after.paths)
+    for relation in range(len(relations)):
+        matched = before.matched_paths(relation)
+        assert after.matched_paths(relation)[: len(matched)] == matched
+    assert reopened(after, [added, *declared]).to_json() == after.to_json()
+
+
+def test_a_path_declared_later_is_matched_where_there_is_room():
+    added = ("in", "~in", "in")
+    before = schema_of([VIEW, IN_CATEGORY], [("view", "~view", "view")])
+    after = reopened(before, [("view", "~view", "view"), added])
+    assert before.matched_paths(1) == []
+    assert [tuple(after.spelled(path)) for path in after.matched_paths(1)] == [added]
+
+
+def test_a_path_for_which_there_is_no_room_is_refused():
+    full = schema_of([Relation("u", f"r{number}", "i") for number in range(20)])
+    with pytest.raises(SettingsError, match=f"cannot gain r19 > ~r18.*room for {MAX_METAPATHS}"):
+        reopened(full, [("r19", "~r18")])
+    assert reopened(full, full.path_names()[:1]).paths == full.paths
 
 
 def test_planning_numbers_relations_by_first_mention_up_to_the_limit_and_adds_none():
