@@ -16,6 +16,8 @@ BUCKET_SIZE = 8
 BUCKETS_PER_MASK = 64
 # A pair that is this many of the source's events back has a rank feature of about 1.
 RANK_HORIZON = 256.0
+# Repeats weigh an event down for the vectors. Counted over all time, they would freeze those.
+REPEAT_HORIZON = 128.0
 
 
 @inlined
@@ -97,12 +99,16 @@ def count_pair(
     time: int,
     weight: float,
 ) -> float:
-    """Returns the weight of the pair's earlier events, ties included."""
+    """Returns the weight of the pair's earlier events, ties included.
+
+    That is at most what REPEAT_HORIZON of the source's events would hold, at the pair's last pace.
+    """
     pair = arena.pairs[_find_or_claim(arena, source, partner, relation, stream.pair_limit)]
     earlier: float = pair.counter.total + pair.counter.tied
     pair.partner = partner
     pair.relation = relation
     sent = total_before(source.sent, time)
+    earlier = min(earlier, REPEAT_HORIZON * weight / max(sent - pair.sent_before, weight))
     if count_event(pair.counter, time, weight, stream):
         pair.sent_in_gap = sent - pair.sent_before
     pair.sent_before = sent

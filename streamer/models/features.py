@@ -1,6 +1,7 @@
 """One type's node features, and their learned projection to the model's dimension.
 
-Columns may be in any unit: each is centred and scaled, by all the records so far.
+Columns may be in any unit: each is centred and scaled, by about the latest RECORD_MEMORY
+records.
 """
 
 import math
@@ -23,6 +24,7 @@ PACE = 0.4
 LEAST_SPREAD, SMALLEST_SPREAD = 1e-5, 1e-30
 # Scaling brings each column's spread within this factor of the median's.
 MOST_UNEVEN = 2.5
+RECORD_MEMORY = 2**20
 
 
 class ProjectionWeights(Weights):
@@ -44,15 +46,17 @@ class Features:
         first = np.random.default_rng([seed, width]).standard_normal((width, dim), np.float32)
         self._first = torch.from_numpy(first / math.sqrt(dim)).to(device)
         self.weights = ProjectionWeights({"projection": torch.zeros_like(self._first)}, {}, device)
-        self._sums = np.zeros((3, width))  # of 1, x and x², over all records
+        self._sums = np.zeros((3, width))  # of 1, x and x²
         self._rescale()
 
     def add(self, slots: Array, values: Array) -> None:
         self.rows.put(slots, values)
         for row in values.astype(np.float64):  # one by one, so that chunks cannot change a sum
+            if self._sums[0, 0] >= RECORD_MEMORY:
+                self._sums *= 1 - 1 / RECORD_MEMORY
+            self._sums[0] += 1
             self._sums[1] += row
             self._sums[2] += row * row
-        self._sums[0] += len(values)
         self._rescale()
 
     def project(self, values: Tensor, rows: Array, drop: Dropout) -> Tensor:

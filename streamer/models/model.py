@@ -128,6 +128,7 @@ class Model:
         self.steps += 1
         if not sample:
             return None
+        self.weights.decay(by_weight, self.settings.model.weight_rate)
         self.weights.descend(by_weight, self.settings.model.weight_rate)
         self.loss += (loss.item() - self.loss) / min(self.steps, LOSS_MEMORY_STEPS)
         return sample, log_intensity.cpu().numpy()

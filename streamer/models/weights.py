@@ -12,6 +12,9 @@ from streamer.kernels import Array
 
 MEAN_MEMORY, SQUARE_MEMORY = 0.9, 0.999
 EPSILON = 1e-8
+# Per unit of the rate. Steps keep their size, so without this the weights would wander ever further
+# from zero, and each step would count for less. It spares the first steps, in which they must grow.
+WEIGHT_DECAY, STEPS_WITHOUT_DECAY = 0.1, 1000
 # A layer's step, in units of the rate, along each direction of its gradient.
 LAYER_STEP = 8.0
 # Jordan's quintic Newton-Schulz iteration, which pushes every singular value towards 1.
@@ -73,6 +76,11 @@ class Weights:
             part.view(shape) for part, shape in zip(shared, self._shapes.values(), strict=True)
         ]
         return dict(zip([*self._shapes, *self._widths], [*shaped, *columns], strict=True))
+
+    def decay(self, gradient: Tensor, rate: float) -> None:
+        """Only the weights in use, so that a rare relation keeps what it has learned."""
+        decays = (gradient != 0) & (self._steps >= STEPS_WITHOUT_DECAY)
+        self.values.addcmul_(self.values, decays, value=-rate * WEIGHT_DECAY)
 
     def descend(self, gradient: Tensor, rate: float) -> None:
         self._steps += 1

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 from streamer.draws import below, draw
 from streamer.examples import DECAYED, PAIR, RECEIVED, TOTAL
+from streamer.graph.pairs import REPEAT_HORIZON
 from tests.graph.helpers import Event, learn, learned, read
 
 EVENTS = 4000
@@ -33,6 +34,16 @@ def test_a_hubs_decayed_count_goes_on_rising_and_falling(rate, change):
     learn(graph, views(1 + np.arange(EVENTS)))
     count = read(graph, views([EVENTS])).candidate_features[0, 0, RECEIVED + DECAYED]
     assert_allclose(count - MANY, change * EVENTS, rtol=0.15)
+
+
+@pytest.mark.parametrize("weight", [1.0, 50.0])
+def test_an_old_pair_counts_as_repeated_only_as_far_as_it_is_still_met(weight):
+    graph, _ = learned(views([0], MANY) + views([1], weight))
+    others = [Event(time, "u1", "view", "i2", weight) for time in range(2, EVENTS)]
+    repeats = learn(graph, others + views([EVENTS], weight)).repeats
+    assert repeats[:2].tolist() == [0, weight]
+    assert repeats[-2] == REPEAT_HORIZON
+    assert 0 < repeats[-1] < 0.1
 
 
 @pytest.mark.parametrize("bound", [3, 2**31 - 1, 2**31, 2**31 + 1, 10**12])
