@@ -17,7 +17,7 @@ BUCKETS_PER_MASK = 64
 # A pair that is this many of the source's events back has a rank feature of about 1.
 RANK_HORIZON = 256.0
 # Repeats weigh an event down for the vectors. Counted over all time, they would freeze those.
-REPEAT_HORIZON = 128.0
+REPEAT_HORIZON = 32.0
 
 
 @inlined

@@ -14,7 +14,7 @@ from streamer.models import cpu_rows
 from streamer.packed import PackedRows, runs_by_key
 
 # Adagrad's sum forgets a little at each of a row's steps, so a row never stops learning.
-ENERGY_MEMORY = 0.999
+ENERGY_MEMORY = 0.995
 ENERGY_FLOOR = 1e-4
 
 

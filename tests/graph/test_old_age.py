@@ -36,7 +36,7 @@ def test_a_hubs_decayed_count_goes_on_rising_and_falling(rate, change):
     assert_allclose(count - MANY, change * EVENTS, rtol=0.15)
 
 
-@pytest.mark.parametrize("weight", [1.0, 50.0])
+@pytest.mark.parametrize("weight", [1.0, 20.0])
 def test_an_old_pair_counts_as_repeated_only_as_far_as_it_is_still_met(weight):
     graph, _ = learned(views([0], MANY) + views([1], weight))
     others = [Event(time, "u1", "view", "i2", weight) for time in range(2, EVENTS)]
