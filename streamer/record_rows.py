@@ -32,9 +32,6 @@ class RecordRows:
         """Those that have a row, ascending."""
         return np.flatnonzero(self._rows != NO_ROW).astype(np.int32)
 
-    def bytes_in_use(self) -> int:
-        return self.count * self.values.strides[0]
-
     def put(self, slots: Array, values: Array) -> None:
         """Of a slot's several mentions, the last one holds."""
         distinct, from_end = np.unique(slots[::-1], return_index=True)

@@ -267,7 +267,9 @@ class Settings(Section, frozen=True):
     memory: MemorySettings = field(default_factory=MemorySettings)
     ttl: Annotated[
         dict[str, Annotated[str, Meta(pattern=TTL_PATTERN)]],
-        Meta(description="By node type, the event time after which an idle node is forgotten."),
+        Meta(
+            description="By node type, the idle time that forgets a node: `90d`, `12h` or `never`."
+        ),
     ] = field(default_factory=dict)
     rehearsal: RehearsalSettings = field(default_factory=RehearsalSettings)
     commit: CommitSettings = field(default_factory=CommitSettings)

@@ -113,6 +113,7 @@ def restore(store: Store, header: Header, settings: Settings, times: TimeBase) -
         learner.trainer.stop()
         raise
     graph.resume(small["graph"]["returning"])
+    learner.housekeeping.is_full()  # for the limit that the metrics show
     learner.batch = learner.new_batch(int(graph.stream["events"]) - len(small["batch"]["source"]))
     learner.batch.restore(small["batch"])
     return learner

@@ -10,6 +10,7 @@ import numpy as np
 from streamer.config import LEAST_MAX_NODES, MOST_MAX_NODES, Settings
 from streamer.engine.budget import DEVICE_SHARE, bytes_for_nodes
 from streamer.engine.expiry import Expiry
+from streamer.engine.node_records import NodeRecords
 from streamer.engine.residence import Residence
 from streamer.events import MAX_TICKS
 from streamer.graph.graph import Graph
@@ -26,6 +27,7 @@ SPILL_SHARE = 1 / 32
 # A lowered limit or a new time to live is met in steps, which bounds the pause and the commit.
 MOST_AT_ONCE = 65536
 STAND_IN_SHARE, MOST_STAND_INS = 1 / 8, 16384
+FEATURE_BYTES = 4
 # Spreads consecutive numbers evenly over 64 bits.
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 # Spilled nodes wait in memory for their commit. This share of the nodes' memory brings it on.
@@ -40,7 +42,13 @@ def _lowest(values: Array, count: int) -> tuple[Array, Array]:
 
 class Housekeeping:
     def __init__(
-        self, settings: Settings, graph: Graph, model: Model, residence: Residence, times: TimeBase
+        self,
+        settings: Settings,
+        graph: Graph,
+        model: Model,
+        residence: Residence,
+        records: NodeRecords,
+        times: TimeBase,
     ) -> None:
         self._graph, self._residence, self._times = graph, residence, times
         self._lives, self._max_nodes = settings.seconds_to_live, settings.memory.max_nodes
@@ -49,17 +57,13 @@ class Housekeeping:
         on_device = model.device_capacity_bytes()
         self._host_row_bytes = 0 if on_device else row_bytes
         self._most = int(on_device * DEVICE_SHARE / row_bytes) or MOST_MAX_NODES
-        self._has_warned = False
+        self._records, self._has_warned = records, False
+        self.limit = self._limit()  # on nodes in memory, as of the last check
         self.lists, self.expiry = TargetLists(graph), Expiry()
 
-    def limit(self) -> int:
-        """On nodes in memory. Nodes grow, so `auto` follows the mean size of those that are."""
-        if isinstance(self._max_nodes, int):
-            return self._max_nodes
-        records = self._residence.record_bytes()
-        each = (self._graph.bytes_in_use() + records) / max(self._graph.resident, 1)
-        fitting = int(self._bytes / max(each + self._host_row_bytes, 1))
-        return max(min(fitting, self._most), LEAST_MAX_NODES)
+    def is_full(self) -> bool:
+        self.limit = self._limit()
+        return self._graph.resident > self.limit
 
     @property
     def wants_commit(self) -> bool:
@@ -74,11 +78,23 @@ class Housekeeping:
         """No batch may be open."""
         graph = self._graph
         self._expire()
-        if is_full := graph.resident > (limit := self.limit()):
-            self._spill(max(limit, graph.resident - MOST_AT_ONCE))
+        if is_full := self.is_full():
+            self._spill(max(self.limit, graph.resident - MOST_AT_ONCE))
         if is_full or graph.stream["vacated"] > graph.resident * SPILL_SHARE:
             self.lists.rebuild(len(self._residence))
             graph.tidy_arena()
+
+    def _limit(self) -> int:
+        """Nodes grow, so `auto` follows the mean size of those in memory."""
+        if isinstance(self._max_nodes, int):
+            return self._max_nodes
+        # As if every node of a type had features: the true count waits in the trainer's queue.
+        widths, _ = self._records.sizes(self._graph.schema.types)
+        counts = {kind: np.count_nonzero(self._graph.ids.types == kind) for kind in widths}
+        features = sum(FEATURE_BYTES * width * int(counts[kind]) for kind, width in widths.items())
+        each = (self._graph.bytes_in_use() + features) / max(self._graph.resident, 1)
+        fitting = int(self._bytes / max(each + self._host_row_bytes, 1))
+        return max(min(fitting, self._most), LEAST_MAX_NODES)
 
     def _spill(self, limit: int) -> None:
         """The nodes idle longest go, but for an even sample of all idle ones: the stand-ins."""
@@ -93,7 +109,7 @@ class Housekeeping:
 
     def _expire(self) -> None:
         graph, expiry, types = self._graph, self.expiry, self._graph.schema.types
-        if not (now := graph.clock_and_step()):
+        if not (events := int(graph.stream["events"])):
             return
         if not self._has_warned and (unknown := sorted(self._lives.keys() - types.keys())):
             self._has_warned = True
@@ -104,7 +120,7 @@ class Housekeeping:
             for name, seconds in self._lives.items()
             if name in types
         }
-        expiry.follow(now[0], int(graph.stream["events"]), min(lives.values(), default=0))
+        expiry.follow(graph.stream["recent_times"][:events], events, min(lives.values(), default=0))
         for node_type, life in lives.items():
             if (horizon := expiry.horizon(node_type, life)) is not None:
                 self._sweep(node_type, horizon)
@@ -113,12 +129,14 @@ class Housekeeping:
         graph, residence = self._graph, self._residence
         slots = 1 + np.flatnonzero(graph.ids.types[1:] == node_type).astype(np.int32)
         last_seen = graph.arrays.nodes["last_seen"][slots]
-        undated = slots[last_seen == UNDATED]
-        graph.arrays.nodes["last_seen"][undated] = self.expiry.clock
-        graph.arrays.changed[undated] = True
-        if len(expired := slots[last_seen < max(horizon, -MAX_TICKS)]):
-            residence.forget(expired)
+        # A node that only a record has named, before any event, counts from the first clock.
+        has_undated = self.expiry.first is not None and self.expiry.first < horizon
+        is_expired = (last_seen < max(horizon, -MAX_TICKS)) | (has_undated & (last_seen == UNDATED))
+        if is_expired.any():
+            residence.forget(slots[is_expired])
         spilled = residence.spill.expire(node_type, horizon, MOST_AT_ONCE)
+        if has_undated:
+            spilled += residence.spill.expire_undated(node_type, MOST_AT_ONCE)
         residence.forgotten += spilled
         if spilled < MOST_AT_ONCE:
             self.expiry.swept[node_type] = horizon

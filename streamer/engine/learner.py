@@ -65,7 +65,7 @@ class Learner:
         self.batch = self.new_batch(0)
         self.residence = Residence(graph, self.model, self.records.labelled, self.trainer, store)
         self.housekeeping = Housekeeping(
-            settings, graph, self.model, self.residence, times or TimeBase()
+            settings, graph, self.model, self.residence, self.records, times or TimeBase()
         )
         self.may_rehearse = settings.rehearsal.enabled and self.model.preset.revisits_graph
         self._erased: list[Array] = []
@@ -91,7 +91,9 @@ class Learner:
         self.foresight.begin(added)
         if rivals is not None and len(added) < len(events):
             rivals = rivals.take((added[:, None] * each + np.arange(each)).ravel())
-        removals, self._erased = Removals(events, removed, added), [removed[:0]]
+        removals = Removals(events, removed, added, int(self.graph.stream["removal_rows"]))
+        self.graph.stream["removal_rows"] += len(removed)
+        self._erased = [removed[:0]]
         self._take_out(removals, -1)
         scored = self._learn_in_slices(
             _taken(events, added), relation, new_relations, removals, rivals, each
@@ -118,7 +120,7 @@ class Learner:
                 self._add_records(nodes, rows)
             if len(self.records.waiting) < MOST_WAITING:
                 continue
-            if self.graph.resident > self.housekeeping.limit():
+            if self.housekeeping.is_full():
                 self.close_batch()
             else:
                 self._refresh_waiting()
@@ -238,14 +240,16 @@ class Learner:
 
     def _take_out(self, removals: Removals, rank: int) -> None:
         """Apply what follows one added event."""
-        for rows in removals.after(rank):
+        for rows, is_checked in removals.after(rank):
             events = removals.events[rows]
             if events.is_erasure[0]:
                 self._erased.append(rows[self._erase(events)])
-                continue
-            if len(self.residence):
-                self._bring_in(events)
-            self.graph.remove(events)
+            else:
+                if len(self.residence):
+                    self._bring_in(events)
+                self.graph.remove(events)
+            if is_checked and len(self.graph.returning) and self.housekeeping.is_full():
+                self.close_batch()
 
     def _bring_in(self, events: EventBatch) -> None:
         """Slots for the events' nodes, in order. A removal brings nodes back, but creates none."""

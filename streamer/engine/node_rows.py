@@ -88,7 +88,7 @@ class NodeRows:
         with self._gate.held():
             nodes = graph.arrays.nodes[: graph.ids.used]
             resident = np.count_nonzero((nodes["last_seen"] >= time) & (nodes["events"] > 0))
-        return int(resident) + self._learner.residence.spill.count_seen_since(time)
+            return int(resident) + self._learner.residence.spill.count_seen_since(time)
 
     def next_time(self) -> int:
         return self._learner.graph.next_time()

@@ -8,17 +8,22 @@ import numpy as np
 from streamer.events import EventBatch
 from streamer.kernels import Array
 
+# Removals bring spilled nodes back but fill no batch, so the limit on nodes is checked this often.
+REMOVALS_PER_CHECK = 1024
+
 
 class Removals:
     """Added events are counted by rank. The graph stage takes removals along, but no erasure."""
 
-    def __init__(self, events: EventBatch, rows: Array, added: Array) -> None:
+    def __init__(self, events: EventBatch, rows: Array, added: Array, earlier: int) -> None:
+        """`earlier` counts the stream's removals so far."""
         self.events, self._rows, self._added = events, rows, added
         self._follows = np.searchsorted(added, rows) - 1
-        self._breaks = np.unique(self._follows[events.is_erasure[rows]])
+        self._is_checked = (earlier + 1 + np.arange(len(rows))) % REMOVALS_PER_CHECK == 0
+        self._breaks = np.unique(self._follows[events.is_erasure[rows] | self._is_checked])
 
     def next_break(self, start: int) -> int:
-        """The rank after the first event from `start` that an erasure follows."""
+        """The rank after the first event from `start` that an erasure or a check follows."""
         place = self._breaks.searchsorted(start)
         return int(self._breaks[place]) + 1 if place < len(self._breaks) else len(self._added)
 
@@ -34,11 +39,14 @@ class Removals:
             np.union1d(self._added[start:stop], self._rows[self._part(start, stop - 1)])
         ]
 
-    def after(self, rank: int) -> Iterator[Array]:
-        """The rows that follow one added event, in runs of only removals or only erasures."""
-        if len(rows := self._rows[self._part(rank, rank + 1)]):
-            turns = 1 + np.flatnonzero(np.diff(self.events.is_erasure[rows]))
-            yield from (rows[start:stop] for start, stop in pairwise([0, *turns, len(rows)]))
+    def after(self, rank: int) -> Iterator[tuple[Array, bool]]:
+        """The rows after one added event, in runs of one kind, and whether a check follows each."""
+        part = self._part(rank, rank + 1)
+        if len(rows := self._rows[part]):
+            is_checked = self._is_checked[part]
+            turns = 1 + np.flatnonzero(np.diff(self.events.is_erasure[rows]) | is_checked[:-1])
+            for start, stop in pairwise([0, *turns, len(rows)]):
+                yield rows[start:stop], bool(is_checked[stop - 1])
 
     def _part(self, start: int, stop: int) -> slice:
         return slice(*self._follows.searchsorted((start, stop)))

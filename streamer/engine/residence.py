@@ -82,11 +82,6 @@ class Residence:
     def spilled_members(self, node_type: int) -> Iterator[Array]:
         return self.spill.members(node_type)
 
-    def record_bytes(self) -> int:
-        return sum(
-            each.bytes_in_use() for each in self.tables().values() if isinstance(each, RecordRows)
-        )
-
     @property
     def has_arrivals(self) -> bool:
         return bool(self._graph.newcomers or self._returning)

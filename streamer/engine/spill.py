@@ -7,13 +7,14 @@ roster    type, last seen, number    that hash
 
 from collections.abc import Iterator, Mapping, Sequence
 from hashlib import blake2b
-from itertools import compress
+from itertools import chain, compress, islice
 
 import msgspec
 import numpy as np
 
 from streamer.errors import StateError
 from streamer.events import MAX_TICKS
+from streamer.graph.layout import UNDATED
 from streamer.kernels import Array
 from streamer.packed import PackedRows, each_as_bytes
 from streamer.store import Store
@@ -99,25 +100,22 @@ class Spill:
         return is_here, nodes
 
     def expire(self, node_type: int, before: int, most: int) -> int:
-        """Delete nodes last seen before a time, until about `most` are gone. Returns how many."""
-        gone: list[tuple[bytes, bytes]] = []
-        for run in self._listed(node_type, before):
-            gone += run
-            if len(gone) >= most:
-                before = int(_entries([gone[-1][0]])["time"][0]) - MAX_TICKS
-                break
-        self._delete([key for key, _ in gone], [digest for _, digest in gone])
+        """Delete nodes last seen before a time, at most `most`. Returns how many."""
+        times = self._delete_listed(self._listed(node_type, before), most)
         if tally := self.by_type.get(node_type):
-            tally.oldest = max(tally.oldest, before)
-        return len(gone)
+            tally.oldest = max(tally.oldest, before if len(times) < most else int(times[-1]))
+        return len(times)
+
+    def expire_undated(self, node_type: int, most: int) -> int:
+        return len(self._delete_listed(self._listed(node_type, UNDATED + 1, UNDATED), most))
 
     def members(self, node_type: int) -> Iterator[Array]:
         """Runs of the numbers of a type's nodes, in no order."""
-        for run in self._listed(node_type, MAX_TICKS + 1):
+        for run in self._listed(node_type, UNDATED + 1):
             yield _entries([key for key, _ in run])["number"].astype(np.int64)
 
     def count_seen_since(self, time: int) -> int:
-        runs = (run for kind in self.by_type for run in self._listed(kind, MAX_TICKS, time))
+        runs = (run for kind in self.by_type for run in self._listed(kind, UNDATED, time))
         return sum(map(len, runs))
 
     def scan(self) -> Iterator[tuple[Array, list[Node]]]:
@@ -132,6 +130,13 @@ class Spill:
         since = max(since, self.by_type.get(node_type, TypeTally()).oldest)
         if self.count(node_type) and since < before:
             yield from self._roster.scan(_bound(node_type, since), _bound(node_type, before))
+
+    def _delete_listed(self, runs: Iterator[list[tuple[bytes, bytes]]], most: int) -> Array:
+        """Returns when each was last seen."""
+        gone = list(islice(chain.from_iterable(runs), most))
+        self._delete(listed := [key for key, _ in gone], [digest for _, digest in gone])
+        times: Array = _entries(listed)["time"] - np.uint64(MAX_TICKS)
+        return times.astype(np.int64)
 
     def _numbers(self, listed: Sequence[bytes | None]) -> Array:
         absent = bytes(ENTRY.itemsize)

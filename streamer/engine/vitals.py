@@ -32,7 +32,7 @@ class Vitals:
         return len(self._learner.residence)
 
     def node_limit(self) -> int:
-        return self._learner.housekeeping.limit()
+        return self._learner.housekeeping.limit
 
     def forgotten_nodes(self) -> int:
         return self._learner.residence.forgotten

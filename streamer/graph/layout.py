@@ -117,7 +117,8 @@ STREAM = np.dtype(
         ("met", "i8"),  # the highest slot of a node that has had an event
         ("idle_before", "i8"),  # a node last named before this many events is a stand-in
         ("vacated", "i8"),  # slots, since the lists of targets were rebuilt
-        ("removals", "i8"),
+        ("removals", "i8"),  # that found an edge
+        ("removal_rows", "i8"),
         ("gaps", "i8"),  # the moments below are of the log of a node's gap between events
         ("gap_mean", "f8"),
         ("gap_variance", "f8"),

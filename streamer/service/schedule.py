@@ -54,7 +54,7 @@ class SnapshotSchedule:
     def _begin(self) -> None:
         self._writing.result()  # an error that is no ExportError is a fault, and ends the run
         self._begun_at = time.monotonic()
-        if not self._engine.vitals.nodes():  # a new state must not replace `latest` with nothing
+        if not self._engine.ledger.learned:  # a new state must not replace `latest` with nothing
             return
         try:
             contents = capture(self._engine, self._folder, self._engine.settings.snapshot)

@@ -82,7 +82,7 @@ class PeriodSnapshots:
 
     def _write(self, until: str, end: int, following: str) -> None:
         engine = self._engine
-        if (self._folder / f"{PERIOD_PREFIX}{until}").exists() or not engine.vitals.nodes():
+        if (self._folder / f"{PERIOD_PREFIX}{until}").exists() or not engine.ledger.learned:
             return
         period = {
             "length": engine.settings.snapshot.period,

@@ -32,6 +32,7 @@ class Rewriter:
         if self._is_abandoned.is_set():
             raise OSError(_ABANDONED)
         if left := old.keys() & self._live_tables():
+            self._database.flush()  # raises the error that RocksDB has kept, such as damage
             raise OSError(f"{min(left)} was not rewritten; {self._folder / 'LOG'} says why")
         self._wait_for_deletions()
 

@@ -26,7 +26,7 @@ def test_idle_nodes_of_the_type_are_forgotten_and_no_others(tmp_path, limit):
         streamer.rehearse()
         users = ids(streamer, "user")
         assert {"regular"} | {f"u{time}" for time in range(1500, 2000)} - {"u1600"} <= users
-        assert not {f"u{time}" for time in range(1490)} & users
+        assert not {f"u{time}" for time in range(1440)} & users
         assert streamer.embedding("regular", "user")["events"] == 5
         assert streamer.status()["types"] == {"user": len(users), "item": 2000}
         assert streamer.embedding("u7", "user") is None
@@ -46,7 +46,7 @@ def test_a_time_to_live_can_be_set_and_lifted_later(tmp_path, limit, monkeypatch
         streamer.learn(strangers(0, 1000))
     with engine(tmp_path, ttl={"user": "100s"}) as streamer:
         streamer.learn(strangers(1000, 300))
-        assert 100 <= len(ids(streamer, "user")) < 150
+        assert 100 <= len(ids(streamer, "user")) < 200
     with engine(tmp_path, **{"ttl.user": "never"}) as streamer:
         streamer.learn(strangers(1300, 300))
         assert len(ids(streamer, "user")) >= 400
@@ -61,10 +61,36 @@ def test_a_burst_of_misdated_events_does_not_empty_the_state(is_at_the_end):
         assert "u0" in ids(streamer, "user")
 
 
+@pytest.mark.parametrize(("life", "one_in", "ahead"), [("1d", 3, 10**8), ("300s", 250, 900)])
+def test_misdated_events_among_the_others_expire_nothing_early(life, one_in, ahead):
+    events = strangers(0, 6000)
+    for event in events[3000:]:
+        event["timestamp"] += ahead * (event["timestamp"] // 4 % one_in == 0)
+    with engine(ttl={"user": life}) as streamer:
+        for start in range(0, 6000, 200):
+            streamer.learn(events[start : start + 200])
+            alive = range(0 if life == "1d" else max(start - 99, 0), start + 200)
+            assert {f"u{time}" for time in alive} <= ids(streamer, "user")
+
+
+def test_a_life_shorter_than_a_batch_does_not_lag():
+    with engine(ttl={"user": "20s"}) as streamer:
+        streamer.learn(strangers(0, 20_000))
+        assert len(ids(streamer, "user")) < 20 + 64 + 20_000 / 150
+
+
+def test_spilled_nodes_with_only_an_early_record_expire_too():
+    with engine(ttl={"user": "100s"}, memory={"max_nodes": 64}) as streamer:
+        streamer.learn([{"type": "user", "id": rank, "label": "a"} for rank in range(2100)])
+        assert streamer.status()["spilled_nodes"] > 1900
+        streamer.learn(strangers(10**6, 400))
+        assert not ids(streamer, "user") & set(map(str, range(2100)))
+
+
 def test_a_real_pause_counts_once_the_stream_has_gone_on():
     with engine(ttl={"user": "1d"}) as streamer:
-        streamer.learn(strangers(0, 3000) + strangers(10**6, 200))
-        assert ids(streamer, "user") == {f"u{10**6 + rank}" for rank in range(200)}
+        streamer.learn(strangers(0, 3000) + strangers(10**6, 300))
+        assert ids(streamer, "user") == {f"u{10**6 + rank}" for rank in range(300)}
 
 
 def test_a_node_with_only_a_record_lives_from_the_first_clock_after_it():

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 
-from streamer.engine import node_rows
+from streamer.engine import node_rows, removals
 from streamer.examples import COHORT, NODE_FEATURES
 from streamer.graph import lodging
 from streamer.queries import leaders, nearest, recommending
@@ -149,11 +149,20 @@ def test_a_removal_reaches_spilled_nodes():
         streamer.learn([edge(1, "ann", "book"), edge(2, "ann", "pen"), *strangers(10, 300)])
         assert not {"ann", "book"} & resident(streamer)
         nodes = streamer.status()["nodes"]
-        removals = [edge(400, "ann", each, op="remove") for each in ("book", "nothing")]
-        streamer.learn([*strangers(400, 1), *removals, *strangers(401, 300)])
+        gone = [edge(400, "ann", each, op="remove") for each in ("book", "nothing")]
+        streamer.learn([*strangers(400, 1), *gone, *strangers(401, 300)])
         assert streamer.status()["nodes"] == nodes + 602
         groups = streamer.explain("ann", "book")["contributions"]
         assert {event["dst"] for each in groups for event in each["events"]} == {"pen"}
+
+
+def test_removals_alone_do_not_fill_the_memory(monkeypatch):
+    monkeypatch.setattr(removals, "REMOVALS_PER_CHECK", 16)
+    with engine(memory={"max_nodes": LIMIT}) as streamer:
+        streamer.learn(strangers(0, 1000))
+        streamer.learn([row | {"op": "remove"} for row in strangers(0, 1000)])
+        assert streamer._learner.graph.ids.used < 3 * LIMIT
+        assert streamer.status()["nodes"] == 2000
 
 
 def test_start_up_loads_only_the_working_set_and_a_new_limit_applies(tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from streamer.engine import removals
 from tests.engine.conformance.test_repeatable import chunks
 from tests.helpers import bits_of, shop
 
@@ -31,8 +32,17 @@ EVENTS = churning_shop()
 ASKED = EVENTS[::30].drop_columns(["timestamp", "op"])
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _frequent_checks():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(removals, "REMOVALS_PER_CHECK", 5)
+        yield
+
+
 def outcome(streamer):
-    return bits_of(streamer.embeddings()), streamer.score(ASKED).tobytes(), streamer.status()
+    # These two name a row within its chunk, and a time of day.
+    status = streamer.status() | {"last_miss": None, "unpurged_since": None}
+    return bits_of(streamer.embeddings()), streamer.score(ASKED).tobytes(), status
 
 
 @pytest.fixture(scope="module")
