@@ -2,9 +2,12 @@
 
 import hashlib
 import math
+import mmap
 import os
 import re
+import resource
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -24,7 +27,10 @@ Record = Any
 
 CACHE_LINE_BYTES = 64
 HUGE_ARRAY_BYTES = 2**29
-KERNEL_MARK = re.compile(rb"^@(kernel|inlined|vectorised|intrinsic)", re.MULTILINE)
+# An array that grows past this size gets addresses, but no memory, for this many times more.
+ROOMY_ARRAY_BYTES, ROOM_FACTOR = 2**24, 64
+MAP_NORESERVE = 0x4000  # Linux's; `mmap` names it only from Python 3.13
+KERNEL_MARK = re.compile(rb"^@(kernel|inlined|inner|vectorised|intrinsic)", re.MULTILINE)
 # Files with no kernel, whose values are compiled into some.
 CONSTANTS_OF_KERNELS = "examples.py", "sections.py"
 
@@ -62,7 +68,12 @@ def _compile(function: Function, **options: Any) -> Function:
     try:
         # Kernels never allocate, so they can do without atomic reference counts.
         decorate = numba.njit(
-            cache=folder is not None, nogil=True, error_model="numpy", _nrt=False, **options
+            cache=folder is not None,
+            nogil=True,
+            error_model="numpy",
+            no_cfunc_wrapper=True,
+            _nrt=False,
+            **options,
         )
         return cast(Function, decorate(function))
     finally:
@@ -77,6 +88,11 @@ def kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """A kernel that is merged into its callers, because passing tuples of arrays is slow."""
     return _compile(function, forceinline=True)
+
+
+def inner(function: Function) -> Function:
+    """An `inlined` kernel that Python cannot call. Unpacking large tuples is slow to compile."""
+    return _compile(function, forceinline=True, no_cpython_wrapper=True)
 
 
 def vectorised(function: Function) -> Function:
@@ -117,12 +133,39 @@ def grown_length(needed: int, length: int, row_bytes: int) -> int:
     return max(2 * needed, length * (4 if length * row_bytes < HUGE_ARRAY_BYTES else 2))
 
 
-def with_room(array: Array, rows: int) -> Array:
-    """`array` if it has `rows` rows; otherwise a copy, zero-padded to at least twice the length."""
+@cache
+def _addresses_are_free() -> bool:
+    """Not where they count against a limit, as if they were memory."""
+    policy = Path("/proc/sys/vm/overcommit_memory")
+    is_unlimited = resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY
+    return is_unlimited and policy.exists() and policy.read_text().strip() != "2"
+
+
+def _room_for(size: int) -> mmap.mmap | None:
+    if size < ROOMY_ARRAY_BYTES or not _addresses_are_free():
+        return None
+    try:
+        room = mmap.mmap(-1, size * ROOM_FACTOR, mmap.MAP_PRIVATE | MAP_NORESERVE)
+    except OSError:
+        return None
+    with suppress(OSError):  # a kernel with no huge pages
+        room.madvise(mmap.MADV_HUGEPAGE)
+    return room
+
+
+def with_room(array: Array, rows: int, used: int | None = None) -> Array:
+    """`array` if it has `rows` rows; otherwise zero-padded to at least twice the length.
+
+    A large array grows where it is, so use only the result. Rows from `used` on must be zeros.
+    """
     if rows <= len(array):
         return array
-    length = grown_length(rows, len(array), array.strides[0])
-    grown = aligned_zeros((length, *array.shape[1:]), array.dtype)
+    row_bytes = array.itemsize * math.prod(array.shape[1:])
+    shape = grown_length(rows, len(array), row_bytes), *array.shape[1:]
+    if isinstance(array.base, mmap.mmap) and shape[0] * row_bytes <= len(array.base):
+        return np.ndarray(shape, array.dtype, array.base)
+    room = _room_for(shape[0] * row_bytes)
+    grown = np.ndarray(shape, array.dtype, room) if room else aligned_zeros(shape, array.dtype)
     # As bytes, because NumPy copies structured arrays field by field.
-    grown[: len(array)].view(np.uint8)[...] = array.view(np.uint8)
+    grown[: len(array)][:used].view(np.uint8)[...] = array[:used].view(np.uint8)
     return grown

@@ -9,6 +9,7 @@ from streamer.edge_rules import MAX_RULES, EdgeRule, Paths, Weight
 from streamer.errors import SettingsError
 
 MAX_HOPS = 4
+MOST_GRAPH_THREADS = 16
 MAX_METAPATHS = 64
 LEAST_MAX_NODES, MOST_MAX_NODES = 16, 2**30
 SECONDS_PER_UNIT = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
@@ -97,6 +98,10 @@ class GraphSettings(Section, frozen=True):
             description="Meta-paths as lists of relations, `~` for backwards; none: derive them.",
         ),
     ] = ()
+    threads: Annotated[
+        Annotated[int, Meta(ge=1, le=MOST_GRAPH_THREADS)] | Literal["auto"],
+        Meta(description="The graph stage's threads; `auto`: the usable cores less `threads`."),
+    ] = "auto"
 
 
 class MemorySettings(Section, frozen=True):

@@ -22,7 +22,8 @@ from streamer.graph.counters import age_at, read_counter, recency, total_before
 from streamer.graph.histories import latest_untied
 from streamer.graph.layout import IN, OUT, GraphArrays
 from streamer.graph.pairs import read_pair
-from streamer.kernels import Array, Record, inlined, kernel
+from streamer.graph.versions import node_at
+from streamer.kernels import Array, Record, inlined, inner, kernel
 
 # Of a node's histories, the own relation's and this many others are read.
 MOST_CHANNELS = 16
@@ -41,7 +42,7 @@ def _youth(node: Record, time: int, stream: Record) -> float:
     return recency(age_at(time, node.first_seen), stream)
 
 
-@inlined
+@inner
 def _read_channels(graph: GraphArrays, node: Record, own: int, time: int, features: Array) -> None:
     """When each of the node's relations was last used. Distant channels share a feature."""
     stream, others = graph.stream[0], 0
@@ -64,7 +65,7 @@ def _read_channels(graph: GraphArrays, node: Record, own: int, time: int, featur
         features[group] = max(features[group], last_use)
 
 
-@inlined
+@inner
 def _read_node(graph: GraphArrays, node: Record, own: int, time: int, features: Array) -> None:
     stream = graph.stream[0]
     read_counter(node.sent, time, stream, features, SENT)
@@ -75,28 +76,28 @@ def _read_node(graph: GraphArrays, node: Record, own: int, time: int, features: 
     _read_channels(graph, node, own, time, features)
 
 
-@inlined
+@inner
 def _read_taste(graph: GraphArrays, history: Array, time: int, features: Array) -> None:
     """Geometric means of how popular and how young the latest neighbours are."""
     popularity, youth, rank = 0.0, 0.0, -1
     for slot in history[: TASTE_SPANS[-1]]:
         if slot == BLANK:
             continue
-        rank += 1
-        popularity += math.log1p(total_before(graph.nodes[slot].received, time))
-        youth += math.log1p(_youth(graph.nodes[slot], time, graph.stream[0]))
+        neighbour, rank = node_at(graph, slot), rank + 1
+        popularity += math.log1p(total_before(neighbour.received, time))
+        youth += math.log1p(_youth(neighbour, time, graph.stream[0]))
         for index, span in enumerate(TASTE_SPANS):
             if rank < span:
                 features[TASTE + 2 * index] = math.expm1(popularity / (rank + 1))
                 features[TASTE + 2 * index + 1] = math.expm1(youth / (rank + 1))
 
 
-@inlined
+@inner
 def _read_cohort(graph: GraphArrays, history: Array, slot: int, time: int, features: Array) -> None:
     """Whether the candidate first appeared beside the latest neighbours, in order and in time."""
     for rank, other in enumerate(history[:COHORT_NEIGHBOURS]):
         if other != BLANK and other != slot:
-            neighbour = graph.nodes[other]
+            neighbour = graph.nodes[other]  # an event changes neither its number nor its age
             apart = abs(neighbour.number - graph.nodes[slot].number)
             features[COHORT] += COHORT_NUMBERS / ((1 + rank) * apart)
             youth = _youth(neighbour, time, graph.stream[0])
@@ -107,7 +108,7 @@ def _read_cohort(graph: GraphArrays, history: Array, slot: int, time: int, featu
 @kernel
 def read_features(graph: GraphArrays, time: int, examples: Examples[Array], row: int) -> None:
     """For a row whose source, history and candidates are set."""
-    source, relation = graph.nodes[examples.source[row]], examples.relation[row]
+    source, relation = node_at(graph, examples.source[row]), examples.relation[row]
     history = examples.history[row]
     if _has_past(source, time):
         _read_node(graph, source, 2 * relation + OUT, time, examples.source_features[row])
@@ -115,9 +116,9 @@ def read_features(graph: GraphArrays, time: int, examples: Examples[Array], row:
     for column, slot in enumerate(examples.candidates[row]):
         if slot == BLANK:
             continue
-        target, features = graph.nodes[slot], examples.candidate_features[row, column]
+        target, features = node_at(graph, slot), examples.candidate_features[row, column]
         features[IS_SOURCE] = slot == examples.source[row]
         if _has_past(target, time):
             _read_node(graph, target, 2 * relation + IN, time, features)
-            read_pair(graph, source, target, relation, time, features)
+            read_pair(graph, (examples.source[row], slot), relation, time, features)
             _read_cohort(graph, history, slot, time, features)

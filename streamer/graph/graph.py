@@ -22,14 +22,16 @@ from streamer.examples import (
     blank_examples,
     reach_of,
 )
-from streamer.graph import counters, layout, sampling, stage
+from streamer.graph import counters, layout, sampling
 from streamer.graph.arena import HEADROOM_WORDS
+from streamer.graph.crew import Crew, graph_threads
 from streamer.graph.ids import texts_of
 from streamer.graph.layout import Events
 from streamer.graph.lodging import Lodging
 from streamer.graph.metapaths import Path, channel_ends
 from streamer.graph.removal import NO_REMOVALS, Removals, remove_edges
 from streamer.graph.schema import UNKNOWN, Relation, Schema, relations_in
+from streamer.graph.sharing import SharedStage
 from streamer.graph.surroundings import sample_surroundings
 from streamer.kernels import Array, with_room
 
@@ -45,7 +47,8 @@ class Graph(Lodging):
         self.stream["history_limit"] = settings.graph.history
         self.stream["pair_limit"] = settings.graph.pairs
         self._seen = np.zeros(1, np.bool_)
-        self._scratch = stage.new_scratch(self.reading.walkers, settings.graph.history)
+        self.crew = Crew(graph_threads(settings))
+        self._stage = SharedStage(self.crew, self.reading.walkers, settings.graph.history)
         self._facts = settings.facts
         self._mirror_schema(0)
         self.settle_scales()
@@ -96,15 +99,11 @@ class Graph(Lodging):
         if self._by_degree:
             self._by_degree.reserve(self.ids.used, len(self.schema.types))
             self._by_degree.draw(self.arrays.stream, columns, dst_type, examples.candidates)
-        done, gone = 0, NO_REMOVALS
+        gone = NO_REMOVALS
         if removals:
             bounds = np.searchsorted(removals[1], np.arange(len(events) + 1))
             gone = self._removals(removals[0])._replace(bounds=bounds)
-        while done < len(events):
-            self.reserve(HEADROOM_WORDS)
-            done = stage.learn_events(
-                self.arrays, columns, gone, done, self._scratch, examples, probes, features_one_in
-            )
+        self._stage.learn(self, columns, gone, examples, probes, features_one_in)
         return probes
 
     def add_nodes(self, types: pa.Array, ids: pa.Array) -> Array:
@@ -121,7 +120,8 @@ class Graph(Lodging):
 
     def remove(self, edges: EventBatch) -> None:
         self.reserve(HEADROOM_WORDS)
-        remove_edges(self.arrays, self._removals(edges), 0, len(edges), self._scratch.entries)
+        kept = self._stage.scratches[0].entries
+        remove_edges(self.arrays, self._removals(edges), 0, len(edges), kept)
 
     def read(self, events: EventBatch) -> Examples[Array]:
         """Examples whose one candidate is the event's target."""
@@ -132,7 +132,7 @@ class Graph(Lodging):
         """With `candidates` [events, C] in place of the targets. For none, no feature is read."""
         examples = blank_examples(len(candidates), candidates.shape[1], self.reading)
         examples.candidates[...], examples.vectors_only[...] = candidates, not candidates.size
-        stage.read_examples(self.arrays, events, self._scratch, examples)
+        self._stage.read(self.arrays, events, examples)
         return examples
 
     def look_up(self, events: EventBatch) -> Events:
@@ -161,14 +161,14 @@ class Graph(Lodging):
         centre = self._distinct(slots)
         shape = len(centre), NEIGHBOURHOOD_SIZE
         sample = Neighbourhoods(centre, np.zeros(shape, np.int32), np.zeros(shape, np.float32))
-        sampling.sample_neighbourhoods(self.arrays, occasion, sample)
+        self.crew.split(sampling.sample_neighbourhoods, len(centre), self.arrays, occasion, sample)
         return sample
 
     def surroundings(self, slots: Array, occasion: int) -> Surroundings[Array]:
         """Of each slot, as often as it is named. The sample differs with `occasion`."""
         shape = len(slots), self.reading.reach.width
         around = Surroundings(slots, *(np.zeros(shape, kind) for kind in ("i4", "f4", "i4")))
-        sample_surroundings(self.arrays, occasion, around)
+        self.crew.split(sample_surroundings, len(slots), self.arrays, occasion, around)
         return around
 
     def sample(self, slots: Array, occasion: int) -> Sample:

@@ -3,8 +3,8 @@
 from streamer.examples import HISTORY_LENGTH, OTHER_IN, OTHER_OUT, SAME_RELATION, Examples
 from streamer.graph.arena import ENTRY_WORDS, HISTORY_WORDS, held, latest, push
 from streamer.graph.counters import age_at
-from streamer.graph.layout import IN, MAX_CHANNELS, MAX_TARGETS, OUT, GraphArrays, slot_of
-from streamer.kernels import Array, Record, inlined, kernel
+from streamer.graph.layout import MAX_CHANNELS, OUT, GraphArrays, slot_of
+from streamer.kernels import Array, Record, inlined, inner, kernel
 
 NO_HISTORY = -1
 
@@ -17,25 +17,24 @@ def find_history(histories: Array, node: Record, channel: int) -> int:
     return NO_HISTORY
 
 
-@inlined
-def remember(graph: GraphArrays, node: Record, channel: int, neighbour: int, time: int) -> None:
-    """Add a neighbour. A relation's first event into a node makes it a possible negative."""
+@inner
+def remember(graph: GraphArrays, node: Record, channel: int, neighbour: int, time: int) -> bool:
+    """Add a neighbour. Returns whether the node had no such history."""
     arena = graph.arena
     index = find_history(arena.histories, node, channel)
-    if index == NO_HISTORY:
+    is_new = index == NO_HISTORY
+    if is_new:
         index = push(arena.words, arena.free, node.directory, HISTORY_WORDS, MAX_CHANNELS)
         history = arena.histories[index]
         history.channel = channel
         history.ring.added = 0
         history.padding = 0
-        if channel % 2 == IN:
-            targets = graph.relations[channel // 2].targets
-            arena.words[push(arena.words, arena.free, targets, 1, MAX_TARGETS)] = node.number
     ring, limit = arena.histories[index].ring, graph.stream[0].history_limit
     _spare_the_past(arena.entries, ring, time, limit)
     entry = arena.entries[push(arena.words, arena.free, ring, ENTRY_WORDS, limit)]
     entry.neighbour = neighbour
     entry.time = time
+    return is_new
 
 
 @inlined
@@ -66,14 +65,14 @@ def _spare_the_past(entries: Array, ring: Record, time: int, limit: int) -> None
                 entries[latest(ring, back, limit)] = entries[latest(ring, back + 1, limit)]
 
 
-@inlined
+@inner
 def ageing_rate(graph: GraphArrays, channel: int) -> float:
     """Turns ticks into an example's ages. A fact never ages."""
     rate: float = 0 if graph.relations[channel // 2].is_fact else graph.stream[0].rates[0]
     return rate
 
 
-@inlined
+@inner
 def latest_untied(graph: GraphArrays, ring: Record, time: int, most: int) -> tuple[int, int]:
     """From and up to how far back lie the `most` latest entries past those at `time`."""
     limit = graph.stream[0].history_limit
@@ -81,7 +80,7 @@ def latest_untied(graph: GraphArrays, ring: Record, time: int, most: int) -> tup
     return ties, min(held(ring, limit), ties + most)
 
 
-@inlined
+@inner
 def _copy_latest(
     graph: GraphArrays,
     history: Record,
@@ -110,7 +109,7 @@ def _copy_latest(
     return column
 
 
-@inlined
+@inner
 def _has_past(graph: GraphArrays, history: Record, time: int) -> bool:
     limit = graph.stream[0].history_limit
     oldest = latest(history.ring, held(history.ring, limit) - 1, limit)
@@ -118,7 +117,7 @@ def _has_past(graph: GraphArrays, history: Record, time: int) -> bool:
     return has_past
 
 
-@inlined
+@inner
 def read_history(
     graph: GraphArrays, node: Record, time: int, examples: Examples[Array], row: int
 ) -> None:

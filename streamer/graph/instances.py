@@ -1,5 +1,7 @@
 """Meta-path instances: walkers that find them, and the pool in which a node keeps the latest."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from streamer.config import MAX_HOPS
@@ -7,16 +9,27 @@ from streamer.draws import WALK, below, draw, scramble
 from streamer.examples import BLANK, Examples
 from streamer.graph.arena import INSTANCE_WORDS, held, latest, push
 from streamer.graph.histories import NO_HISTORY, ageing_rate, count_ties, find_history
-from streamer.graph.layout import NO_NODE, OUT, GraphArrays, slot_of
+from streamer.graph.layout import INSTANCE, MAX_CHANNELS, NO_NODE, OUT, GraphArrays, slot_of
 from streamer.graph.pairs import is_removed
-from streamer.kernels import Array, Record, inlined, kernel, prefetch
+from streamer.graph.versions import node_at
+from streamer.kernels import Array, Record, inlined, inner, kernel, prefetch
 
 # A walker picks among this many of a history's latest entries.
 WALK_FAN_OUT = 32
+PATH_CODES = 2**16
 NO_ENTRY = NO_PATH = -1
 
 
-@inlined
+class Walkers(NamedTuple):
+    fresh: Array  # INSTANCE, one for each walker
+    is_open: Array  # by channel, whether a walk may start with it; all False between walks
+
+
+def new_walkers(count: int) -> Walkers:
+    return Walkers(np.zeros(count, INSTANCE), np.zeros(MAX_CHANNELS, np.bool_))
+
+
+@inner
 def _pick_entry(graph: GraphArrays, node: Record, channel: int, time: int, bits: int) -> int:
     """A recent entry of the node's history that is not at `time`."""
     index = find_history(graph.arena.histories, node, channel)
@@ -31,24 +44,33 @@ def _pick_entry(graph: GraphArrays, node: Record, channel: int, time: int, bits:
     return NO_ENTRY if graph.arena.entries[entry].time == time else entry
 
 
-@inlined
-def _pick_path(graph: GraphArrays, node: Record, end_type: int, time: int, bits: int) -> int:
+@inner
+def _mark_channels(graph: GraphArrays, node: Record, marks: Array, value: bool) -> None:
+    for index in range(node.directory.start, node.directory.start + node.directory.added):
+        marks[graph.arena.histories[index].channel] = value
+
+
+@inner
+def _pick_path(
+    graph: GraphArrays, node: Record, end_type: int, time: int, bits: int, is_open: Array
+) -> int:
     """A path that the node can start, and if there is one, that ends at the wanted type."""
-    chosen, chosen_priority = NO_PATH, -1
-    for path in range(len(graph.paths)):
-        priority = scramble(bits + path) >> 1
-        if graph.paths[path].end_type == end_type:
-            priority |= 1 << 62
-        first_channel = graph.paths[path].channels[0]
-        if (
-            priority > chosen_priority
-            and _pick_entry(graph, node, first_channel, time, 0) != NO_ENTRY
-        ):
-            chosen, chosen_priority = path, priority
-    return chosen
+    while True:
+        best = 0  # a priority, with the path in its low bits, so that no branch is mispredicted
+        for number, path in enumerate(graph.paths):
+            priority = (scramble(bits + number) >> 1) | (path.end_type == end_type) << 62
+            marked = priority - priority % PATH_CODES + number + 1
+            best = max(best, marked * is_open[path.channels[0]])
+        if not best:
+            return NO_PATH
+        chosen = best % PATH_CODES - 1
+        channel = graph.paths[chosen].channels[0]
+        if _pick_entry(graph, node, channel, time, 0) != NO_ENTRY:
+            return chosen
+        is_open[channel] = False
 
 
-@inlined
+@inner
 def _prefetch_standpoints(graph: GraphArrays, fresh: Array, walkers: int, hop: int) -> None:
     """Load the nodes that the walkers stand on, then their directories, all waits overlapping."""
     for instance in fresh[:walkers]:
@@ -65,7 +87,7 @@ def _prefetch_standpoints(graph: GraphArrays, fresh: Array, walkers: int, hop: i
             prefetch(graph.arena.entries, newest, -1)
 
 
-@inlined
+@inner
 def _take_hop(
     graph: GraphArrays, source: Record, time: int, bits: int, instance: Record, hop: int
 ) -> bool:
@@ -73,7 +95,7 @@ def _take_hop(
     path = graph.paths[instance.path]
     if hop >= path.hops:
         return True
-    node = graph.nodes[slot_of(graph.slot_index, instance.nodes[hop - 1])] if hop else source
+    node = node_at(graph, slot_of(graph.slot_index, instance.nodes[hop - 1])) if hop else source
     index = _pick_entry(graph, node, path.channels[hop], time, bits)
     if index == NO_ENTRY:
         return False
@@ -88,19 +110,24 @@ def _take_hop(
     return True
 
 
-@inlined
-def walk_fresh(graph: GraphArrays, node: Record, relation: int, time: int, fresh: Array) -> int:
+@inner
+def walk_fresh(graph: GraphArrays, node: Record, relation: int, time: int, crowd: Walkers) -> int:
     """Walk for the stream's next event. Returns how many instances are now in `fresh`."""
     stream, end_type = graph.stream[0], graph.relations[relation].dst_type
     bits, walkers = draw(stream.seed, stream.events, WALK), 0
-    while walkers < len(fresh) and node.directory.added:
+    fresh, is_open = crowd
+    if not node.directory.added:
+        return 0
+    _mark_channels(graph, node, is_open, True)
+    while walkers < len(fresh):
         bits = scramble(bits)
-        fresh[walkers].path = _pick_path(graph, node, end_type, time, bits)
+        fresh[walkers].path = _pick_path(graph, node, end_type, time, bits, is_open)
         if fresh[walkers].path == NO_PATH:
             break
         for hop in range(MAX_HOPS):
             fresh[walkers].nodes[hop] = NO_NODE
         walkers += 1
+    _mark_channels(graph, node, is_open, False)
     for hop in range(MAX_HOPS):
         if 0 < hop < MAX_HOPS - 1:
             _prefetch_standpoints(graph, fresh, walkers, hop)
@@ -115,7 +142,7 @@ def walk_fresh(graph: GraphArrays, node: Record, relation: int, time: int, fresh
     return walkers
 
 
-@inlined
+@inner
 def keep_in_pool(graph: GraphArrays, node: Record, fresh: Array, found: int) -> None:
     arena, limit = graph.arena, graph.reading[0].pool_limit
     for walker in range(found):
@@ -129,23 +156,23 @@ def _edge_age(instance: Record, hop: int, time: int) -> float:
     return age
 
 
-@inlined
-def _has_removed_edge(graph: GraphArrays, node: Record, instance: Record) -> bool:
+@inner
+def _has_removed_edge(graph: GraphArrays, slot: int, instance: Record) -> bool:
+    node = graph.nodes[slot]
     path, here = graph.paths[instance.path], node.number
     for hop in range(path.hops):
         there, channel = instance.nodes[hop], path.channels[hop]
         source, target = (here, there) if channel % 2 == OUT else (there, here)
-        sender = node if source == node.number else graph.nodes[slot_of(graph.slot_index, source)]
-        if is_removed(graph.arena.pairs, sender, target, channel // 2):
+        sender = slot if source == node.number else slot_of(graph.slot_index, source)
+        if is_removed(graph, sender, target, channel // 2):
             return True
         here = there
     return False
 
 
-@inlined
+@inner
 def read_instances(
     graph: GraphArrays,
-    node: Record,
     time: int,
     fresh: Array,
     found: int,
@@ -153,7 +180,8 @@ def read_instances(
     row: int,
 ) -> None:
     """The fresh instances, then the pool's latest, less those with an edge at `time` or removed."""
-    limit = graph.reading[0].pool_limit
+    slot = examples.source[row]
+    node, limit = graph.nodes[slot], graph.reading[0].pool_limit
     for column in range(min(found + held(node.pool, limit), examples.instances.shape[1])):
         if column < found:
             instance = fresh[column]
@@ -163,7 +191,7 @@ def read_instances(
         has_tie = False
         for hop in range(hops):
             has_tie |= _edge_age(instance, hop, time) == 0
-        if has_tie or (graph.stream[0].removals and _has_removed_edge(graph, node, instance)):
+        if has_tie or (graph.stream[0].removals and _has_removed_edge(graph, slot, instance)):
             continue
         examples.instance_path[row, column] = instance.path
         for hop in range(hops):
@@ -172,7 +200,7 @@ def read_instances(
             examples.instance_age[row, column, hop] = _edge_age(instance, hop, time) * rate
 
 
-@inlined
+@inner
 def _are_alike(examples: Examples[Array], row: int, one: int, other: int) -> bool:
     nodes, ages = examples.instances[row], examples.instance_age[row]
     for hop in range(MAX_HOPS):

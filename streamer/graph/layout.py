@@ -20,6 +20,7 @@ MAX_CHANNELS = 2 * MAX_RELATIONS
 # The latest distinct targets of a relation, from which negatives are drawn.
 MAX_TARGETS = 2**22
 CLOCK_WINDOW = 64
+WRITE_BITS, MARKS = 32, 2**18
 NO_NODE = 0  # numbers start at 1
 # The `last_seen` of a node that only a record has named, until the stream has a clock.
 UNDATED = MAX_TICKS
@@ -149,6 +150,21 @@ class Arena(NamedTuple):
     free: Array  # [0]: the first word never used; [1]: words in use; [k]: a free 2^k block, or 0
 
 
+class Versions(NamedTuple):
+    """Of the nodes of a block of events that threads share: see `versions.py`."""
+
+    keys: Array  # each write's slot, then WRITE_BITS for its number; ascending
+    marks: Array  # [MARKS] whether any slot with this remainder is written
+    nodes: Array  # NODE, by key: as it was before the write
+    buckets: Array  # [keys, 2] the start of the bucket of pairs that was written, and of its copy
+    first_event: int
+
+
+NO_VERSIONS = Versions(
+    np.zeros(0, np.int64), np.zeros(0, np.bool_), np.zeros(0, NODE), np.zeros((0, 2), np.int64), 0
+)
+
+
 class GraphArrays(NamedTuple):
     stream: Array  # [1] STREAM
     reading: Array  # [1] READING
@@ -159,6 +175,7 @@ class GraphArrays(NamedTuple):
     paths: Array  # PATH, by id
     matched: Array  # [MAX_RELATIONS, MATCHED_PATHS] PATH; of no hops where there is none
     arena: Arena
+    versions: Versions = NO_VERSIONS
 
 
 class Events(NamedTuple):
@@ -189,6 +206,8 @@ def index_position(index: Array, number: int) -> int:
 @inlined
 def slot_of(index: Array, number: int) -> int:
     """The node's slot, or BLANK if it is not in the arrays."""
+    if len(index) == 1:  # every node up to a number has that slot, which spares a wait on memory
+        return number if 0 < number <= index[0].number else BLANK
     if number == NO_NODE:
         return BLANK
     slot: int = index[index_position(index, number)].slot

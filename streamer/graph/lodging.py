@@ -20,7 +20,7 @@ from streamer.graph.degrees import DegreeSampler
 from streamer.graph.ids import IdTable, Texts, texts_of
 from streamer.graph.layout import NO_NODE, Arena, GraphArrays, arena_over
 from streamer.graph.numbering import SlotIndex
-from streamer.kernels import Array, Record, aligned_zeros, grown_length, with_room
+from streamer.kernels import Array, Record, aligned_zeros, with_room
 
 NO_SLOTS = np.zeros(0, np.int32)
 # A free block serves only its own size. Past this share of the used words, the arena is tidied.
@@ -182,9 +182,8 @@ class Lodging:
         arena = self.arrays.arena
         used = int(arena.free[0])
         if used + words > len(arena.words):
-            grown = _empty_arena(grown_length(used + words, len(arena.words), WORD_BYTES))
-            grown.words[:used], grown.free[:] = arena.words[:used], arena.free
-            self.arrays = self.arrays._replace(arena=grown)
+            grown = with_room(arena.words, used + words + -words % LINE_WORDS, used)
+            self.arrays = self.arrays._replace(arena=arena_over(grown, arena.free))
 
     def release_blocks(self, slots: Array, relations: Array) -> None:
         move_blocks(self.arrays, slots, relations, _empty_arena(0))

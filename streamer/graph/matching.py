@@ -23,7 +23,8 @@ from streamer.graph.arena import latest
 from streamer.graph.counters import age_at
 from streamer.graph.histories import NO_HISTORY, find_history, latest_untied
 from streamer.graph.layout import NO_NODE, GraphArrays, slot_of
-from streamer.kernels import Array, Record, inlined, kernel
+from streamer.graph.versions import node_at
+from streamer.kernels import Array, Record, inlined, inner, kernel
 
 # Each hop reads this many of a history's latest entries, and the first of three keeps fewer.
 FAN_OUT = 32
@@ -57,7 +58,7 @@ def new_prefixes() -> Prefixes:
     return Prefixes(np.zeros(BUCKETS, np.int32), items, np.zeros(FAN_OUT, np.int64))
 
 
-@inlined
+@inner
 def _add(prefixes: Prefixes, count: int, entry: Record, rank: int, share: float) -> int:
     """Returns the new count. Only the latest of the edges from one node to another is kept."""
     bucket = entry.neighbour % BUCKETS
@@ -70,7 +71,7 @@ def _add(prefixes: Prefixes, count: int, entry: Record, rank: int, share: float)
     return count + 1
 
 
-@inlined
+@inner
 def _recent(graph: GraphArrays, node: Record, channel: int, time: int) -> tuple[int, int, int]:
     """A history's index, and from and up to how far back its entries are to be read."""
     index = find_history(graph.arena.histories, node, channel)
@@ -81,7 +82,7 @@ def _recent(graph: GraphArrays, node: Record, channel: int, time: int) -> tuple[
     return index, start, stop
 
 
-@inlined
+@inner
 def _entry(graph: GraphArrays, history: int, back: int) -> Record:
     ring = graph.arena.histories[history].ring
     return graph.arena.entries[latest(ring, back, graph.stream[0].history_limit)]
@@ -93,7 +94,7 @@ def _leads_on(entry: Record, source: Record, time: int) -> bool:
     return leads
 
 
-@inlined
+@inner
 def follow_prefixes(
     graph: GraphArrays, source: Record, path: Record, time: int, prefixes: Prefixes
 ) -> int:
@@ -112,7 +113,7 @@ def follow_prefixes(
         elif rank == FIRST_FAN_OUT:
             break
         else:
-            middle = graph.nodes[slot_of(graph.slot_index, first.neighbour)]
+            middle = node_at(graph, slot_of(graph.slot_index, first.neighbour))
             onward, nearest, furthest = _recent(graph, middle, path.channels[1], time)
             share = 1 / math.sqrt(max(furthest - nearest, 1))
             for step in range(nearest, furthest):
@@ -124,7 +125,7 @@ def follow_prefixes(
     return count
 
 
-@inlined
+@inner
 def _meet(
     graph: GraphArrays, target: Record, channel: int, time: int, prefixes: Prefixes, features: Array
 ) -> None:
@@ -154,7 +155,7 @@ def _meet(
 def read_matches(
     graph: GraphArrays, time: int, prefixes: Prefixes, examples: Examples[Array], row: int
 ) -> None:
-    source = graph.nodes[examples.source[row]]
+    source = node_at(graph, examples.source[row])
     for rank, path in enumerate(graph.matched[examples.relation[row]]):
         count = follow_prefixes(graph, source, path, time, prefixes) if path.hops else 0
         if not count:
@@ -165,6 +166,6 @@ def read_matches(
                 features = examples.candidate_features[
                     row, column, MATCHES + rank * MATCH_FEATURES :
                 ]
-                _meet(graph, graph.nodes[slot], backwards, time, prefixes, features)
+                _meet(graph, node_at(graph, slot), backwards, time, prefixes, features)
         for item in prefixes.items[1 : count + 1]:
             prefixes.heads[item.number % BUCKETS] = 0

@@ -22,11 +22,19 @@ def _find(index: Array, numbers: Array, slots: Array) -> None:
 
 class SlotIndex:
     def __init__(self) -> None:
-        self.entries = np.zeros(2, SLOT_BY_NUMBER)
+        self.entries = np.zeros(1, SLOT_BY_NUMBER)  # until a slot differs from its number
         self._taken = 0  # at most; an entry whose node has left stays until the next rebuild
 
     def enter(self, numbers: Array, slots: Array) -> None:
         """With BLANK for a slot, the node leaves. `entries` may become a new array."""
+        if len(self.entries) == 1:
+            last = int(self.entries["number"][0])
+            following = np.arange(last + 1, last + 1 + len(numbers))
+            if (numbers == following).all() and (slots == following).all():
+                self.entries["number"] += len(numbers)
+                return
+            self.entries = np.zeros(2, SLOT_BY_NUMBER)
+            self.enter(np.arange(1, last + 1), np.arange(1, last + 1))
         if 2 * (self._taken + len(numbers)) > len(self.entries):
             kept = self.entries[self.entries["slot"] != BLANK]
             size = 1 << (3 * (len(kept) + len(numbers))).bit_length()

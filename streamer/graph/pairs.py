@@ -9,7 +9,8 @@ from streamer.examples import PAIR, PAIR_OTHER_RELATIONS, PAIR_RANK, REVERSE_PAI
 from streamer.graph.arena import PAIR_WORDS, allocate, copy_words, release
 from streamer.graph.counters import count_event, read_counter, read_fact, total_before
 from streamer.graph.layout import NO_NODE, Arena, GraphArrays
-from streamer.kernels import Array, Record, inlined, kernel
+from streamer.graph.versions import PAIRS, bucket_at, copy_block, leave, node_at
+from streamer.kernels import Array, Record, inlined, inner, kernel
 
 NO_PAIR = -1
 BUCKET_SIZE = 8
@@ -32,13 +33,26 @@ def bucket_of(node: Record, partner: int) -> int:
 
 
 @inlined
-def bucket_span(pairs: Array, node: Record, bucket: int) -> tuple[int, int]:
-    """The indices from which and up to which the bucket's entries are in use."""
-    start = node.pairs_start + bucket * BUCKET_SIZE
+def _span_from(pairs: Array, node: Record, start: int) -> tuple[int, int]:
     stop = start
     while stop < start + min(node.pairs_capacity, BUCKET_SIZE) and pairs[stop].partner != NO_NODE:
         stop += 1
     return start, stop
+
+
+@inlined
+def bucket_span(pairs: Array, node: Record, bucket: int) -> tuple[int, int]:
+    """The indices from which and up to which the bucket's entries are in use."""
+    return _span_from(pairs, node, node.pairs_start + bucket * BUCKET_SIZE)
+
+
+@inner
+def _span_at(graph: GraphArrays, slot: int, node: Record, partner: int) -> tuple[int, int]:
+    """`bucket_span` for a partner, as the event that is being read finds it."""
+    if not node.pairs_capacity:
+        return 0, 0
+    start = node.pairs_start + bucket_of(node, partner) * BUCKET_SIZE
+    return _span_from(graph.arena.pairs, node, bucket_at(graph, slot, start))
 
 
 @inlined
@@ -69,27 +83,54 @@ def _double(words: Array, free: Array, pairs: Array, node: Record) -> None:
 
 
 @inlined
+def _place_for(pairs: Array, source: Record, partner: int, relation: int, limit: int) -> int:
+    """The pair's entry, an unused one, or one to give up. NO_PAIR if the table must double."""
+    start, stop = bucket_span(pairs, source, bucket_of(source, partner))
+    stalest, has_others = start, False
+    for index in range(start, stop):
+        if pairs[index].partner == partner and pairs[index].relation == relation:
+            return index
+        if pairs[index].sent_before < pairs[stalest].sent_before:
+            stalest = index
+        has_others |= pairs[index].partner != partner
+    if stop - start < min(source.pairs_capacity, BUCKET_SIZE):
+        return stop
+    # No doubling can split a bucket that one partner's relations fill.
+    if source.pairs_capacity >= limit or (stop - start == BUCKET_SIZE and not has_others):
+        return stalest
+    return NO_PAIR
+
+
+@inner
 def _find_or_claim(arena: Arena, source: Record, partner: int, relation: int, limit: int) -> int:
-    pairs = arena.pairs
     while True:
-        start, stop = bucket_span(pairs, source, bucket_of(source, partner))
-        stalest, has_others = start, False
-        for index in range(start, stop):
-            if pairs[index].partner == partner and pairs[index].relation == relation:
-                return index
-            if pairs[index].sent_before < pairs[stalest].sent_before:
-                stalest = index
-            has_others |= pairs[index].partner != partner
-        if stop - start < min(source.pairs_capacity, BUCKET_SIZE):
-            return stop
-        # No doubling can split a bucket that one partner's relations fill.
-        if source.pairs_capacity >= limit or (stop - start == BUCKET_SIZE and not has_others):
-            _clear(arena.words, stalest, 1)
-            return stalest
-        _double(arena.words, arena.free, pairs, source)
+        index = _place_for(arena.pairs, source, partner, relation, limit)
+        if index != NO_PAIR:
+            break
+        _double(arena.words, arena.free, arena.pairs, source)
+    if arena.pairs[index].partner != partner or arena.pairs[index].relation != relation:
+        _clear(arena.words, index, 1)
+    return index
 
 
-@inlined
+@inner
+def detach_pairs(
+    graph: GraphArrays, source: Record, partner: int, relation: int, left: Array, bucket: Array
+) -> None:
+    """Spare versions what `count_pair` will spoil. A table is large, so mostly just one bucket."""
+    start, capacity, limit = source.pairs_start, source.pairs_capacity, graph.stream[0].pair_limit
+    if not capacity:
+        return
+    if _place_for(graph.arena.pairs, source, partner, relation, limit) == NO_PAIR:
+        leave(left[PAIRS], start, capacity, PAIR_WORDS)
+        source.pairs_start = copy_block(graph, start, capacity, PAIR_WORDS)
+    else:
+        bucket[0] = start + bucket_of(source, partner) * BUCKET_SIZE
+        bucket[1] = copy_block(graph, bucket[0], min(capacity, BUCKET_SIZE), PAIR_WORDS)
+        leave(left[PAIRS], bucket[1], min(capacity, BUCKET_SIZE), PAIR_WORDS)
+
+
+@inner
 def count_pair(
     arena: Arena,
     stream: Record,
@@ -117,18 +158,18 @@ def count_pair(
 
 
 @inlined
-def find_pair(pairs: Array, source: Record, partner: int, relation: int) -> int:
-    start, stop = bucket_span(pairs, source, bucket_of(source, partner))
-    for index in range(start, stop):
+def _find_in(pairs: Array, span: tuple[int, int], partner: int, relation: int) -> int:
+    for index in range(span[0], span[1]):
         if pairs[index].partner == partner and pairs[index].relation == relation:
             return index
     return NO_PAIR
 
 
-@inlined
+@inner
 def forget_pair(arena: Arena, source: Record, partner: int, relation: int) -> bool:
     """The entry stays, with no events, so that its stored bucket is overwritten."""
-    index = find_pair(arena.pairs, source, partner, relation)
+    span = bucket_span(arena.pairs, source, bucket_of(source, partner))
+    index = _find_in(arena.pairs, span, partner, relation)
     if index != NO_PAIR:
         _clear(arena.words, index, 1)
         arena.pairs[index].partner, arena.pairs[index].relation = partner, relation
@@ -136,16 +177,17 @@ def forget_pair(arena: Arena, source: Record, partner: int, relation: int) -> bo
     return index != NO_PAIR
 
 
-@inlined
-def is_removed(pairs: Array, source: Record, partner: int, relation: int) -> bool:
+@inner
+def is_removed(graph: GraphArrays, slot: int, partner: int, relation: int) -> bool:
     """Of an edge that once was there. One that a full table has given up may count as removed."""
-    if not source.has_removals:
+    if not graph.nodes[slot].has_removals:
         return False
-    index = find_pair(pairs, source, partner, relation)
+    pairs, span = graph.arena.pairs, _span_at(graph, slot, node_at(graph, slot), partner)
+    index = _find_in(pairs, span, partner, relation)
     return index == NO_PAIR or not pairs[index].counter.tied
 
 
-@inlined
+@inner
 def _read(graph: GraphArrays, pair: Record, time: int, features: Array, start: int) -> None:
     if graph.relations[pair.relation].is_fact:
         read_fact(pair.counter, time, graph.stream[0], features, start)
@@ -153,13 +195,13 @@ def _read(graph: GraphArrays, pair: Record, time: int, features: Array, start: i
         read_counter(pair.counter, time, graph.stream[0], features, start)
 
 
-@inlined
+@inner
 def read_pair(
-    graph: GraphArrays, source: Record, target: Record, relation: int, time: int, features: Array
+    graph: GraphArrays, slots: tuple[int, int], relation: int, time: int, features: Array
 ) -> None:
     """Add the features of source → target, and of target → source."""
-    pairs = graph.arena.pairs
-    start, stop = bucket_span(pairs, source, bucket_of(source, target.number))
+    pairs, source, target = graph.arena.pairs, node_at(graph, slots[0]), node_at(graph, slots[1])
+    start, stop = _span_at(graph, slots[0], source, target.number)
     for index in range(start, stop):
         pair = pairs[index]
         if pair.partner != target.number:
@@ -172,7 +214,7 @@ def read_pair(
                 sent_since += pair.sent_in_gap
             rank = RANK_HORIZON / max(sent_since, 1.0)
             features[PAIR_RANK] = max(features[PAIR_RANK], rank)
-    start, stop = bucket_span(pairs, target, bucket_of(target, source.number))
+    start, stop = _span_at(graph, slots[1], target, source.number)
     for index in range(start, stop):
         if pairs[index].partner == source.number:
             _read(graph, pairs[index], time, features, REVERSE_PAIR)

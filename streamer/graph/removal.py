@@ -11,7 +11,7 @@ from streamer.graph.arena import ENTRY_WORDS, held, latest, shrink
 from streamer.graph.histories import NO_HISTORY, find_history
 from streamer.graph.layout import IN, OUT, GraphArrays
 from streamer.graph.pairs import forget_pair
-from streamer.kernels import Array, Record, inlined, kernel
+from streamer.kernels import Array, Record, inner, kernel
 
 
 class Removals(NamedTuple):
@@ -25,7 +25,7 @@ class Removals(NamedTuple):
 NO_REMOVALS = Removals._make(np.zeros(0, kind) for kind in (np.int32, np.int32, np.int32, np.int64))
 
 
-@inlined
+@inner
 def _forget_entries(
     graph: GraphArrays, node: Record, channel: int, neighbour: int, kept: Array
 ) -> bool:

@@ -3,15 +3,17 @@
 from streamer.draws import NEIGHBOURHOOD, REHEARSAL_NEGATIVE, REHEARSAL_WALK, below, draw, scramble
 from streamer.examples import BLANK, NEIGHBOURHOOD_SIZE, WALK_LENGTH, Neighbourhoods, Walks
 from streamer.graph.arena import held
+from streamer.graph.board import claim, finish
 from streamer.graph.layout import NO_NODE, GraphArrays, slot_of
-from streamer.kernels import Array, Record, inlined, kernel, prefetch
+from streamer.kernels import Array, Record, inner, kernel, prefetch
 
 # A prime above any node count: multiples of it visit every node once before any twice.
 START_STRIDE = 2**31 - 1
 NODES_AHEAD = 8
+NODES_PER_CLAIM = 256
 
 
-@inlined
+@inner
 def stored_degree(graph: GraphArrays, node: Record) -> int:
     count = 0
     for index in range(node.directory.start, node.directory.start + node.directory.added):
@@ -19,7 +21,7 @@ def stored_degree(graph: GraphArrays, node: Record) -> int:
     return count
 
 
-@inlined
+@inner
 def stored_entry(graph: GraphArrays, node: Record, rank: int) -> int:
     """The index of entry `rank` of the node's histories, laid end to end."""
     index = node.directory.start
@@ -30,7 +32,7 @@ def stored_entry(graph: GraphArrays, node: Record, rank: int) -> int:
     return entry
 
 
-@inlined
+@inner
 def _prefetch_ahead(graph: GraphArrays, slots: Array, row: int) -> None:
     last = len(slots) - 1
     prefetch(graph.nodes, slots[min(row + 3 * NODES_AHEAD, last)], 0)
@@ -41,25 +43,36 @@ def _prefetch_ahead(graph: GraphArrays, slots: Array, row: int) -> None:
         prefetch(graph.arena.entries, graph.arena.histories[index].ring.start, 0)
 
 
+@inner
+def _sample_neighbours(graph: GraphArrays, node: Record, bits: int, neighbours: Array) -> None:
+    """All of them if they fit, or evenly spaced ones from a random offset."""
+    degree = stored_degree(graph, node)
+    count = min(degree, NEIGHBOURHOOD_SIZE)
+    offset = below(scramble(bits ^ node.number), degree)
+    for column in range(count):
+        rank = column if count == degree else (column * degree + offset) // NEIGHBOURHOOD_SIZE
+        entry = graph.arena.entries[stored_entry(graph, node, rank)]
+        neighbours[column] = slot_of(graph.slot_index, entry.neighbour)
+
+
 @kernel
-def sample_neighbourhoods(graph: GraphArrays, occasion: int, out: Neighbourhoods[Array]) -> None:
-    """Fill blank rows: all neighbours if they fit, or evenly spaced ones from a random offset."""
+def sample_neighbourhoods(
+    graph: GraphArrays, occasion: int, out: Neighbourhoods[Array], board: Array
+) -> None:
+    """Fill blank rows."""
     bits = draw(graph.stream[0].seed, occasion, NEIGHBOURHOOD)
-    for row in range(len(out.centre)):
-        _prefetch_ahead(graph, out.centre, row)
-        node = graph.nodes[out.centre[row]]
-        degree = stored_degree(graph, node)
-        count = min(degree, NEIGHBOURHOOD_SIZE)
-        offset = below(scramble(bits ^ node.number), degree)
-        for column in range(count):
-            entry = stored_entry(graph, node, (column * degree + offset) // count)
-            out.neighbours[row, column] = slot_of(
-                graph.slot_index, graph.arena.entries[entry].neighbour
-            )
-    # In a loop of their own, these loads from all over the nodes overlap.
-    for row in range(len(out.centre)):
-        for column in range(NEIGHBOURHOOD_SIZE):
-            out.degree[row, column] = graph.nodes[out.neighbours[row, column]].events
+    while True:
+        start, stop = claim(board, NODES_PER_CLAIM, len(out.centre))
+        if start == stop:
+            return
+        for row in range(start, stop):
+            _prefetch_ahead(graph, out.centre, row)
+            _sample_neighbours(graph, graph.nodes[out.centre[row]], bits, out.neighbours[row])
+        # In a loop of their own, these loads from all over the nodes overlap.
+        for row in range(start, stop):
+            for column in range(NEIGHBOURHOOD_SIZE):
+                out.degree[row, column] = graph.nodes[out.neighbours[row, column]].events
+        finish(board, stop - start)
 
 
 @kernel

@@ -10,14 +10,17 @@ from streamer.config import MAX_HOPS
 from streamer.draws import SURROUNDINGS, below, draw, scramble
 from streamer.examples import BLANK, Surroundings
 from streamer.graph.arena import held, latest
+from streamer.graph.board import claim, finish
 from streamer.graph.counters import age_at
 from streamer.graph.histories import NO_HISTORY, ageing_rate, find_history, latest_untied
 from streamer.graph.instances import NO_ENTRY
 from streamer.graph.layout import GraphArrays, slot_of
-from streamer.kernels import Array, Record, inlined, kernel
+from streamer.graph.versions import node_at
+from streamer.kernels import Array, Record, inner, kernel
 
 # A prime above any history's length: its multiples visit every entry once before any twice.
 ENTRY_STRIDE = 1_000_003
+NODES_PER_CLAIM = 32
 
 
 class Row(NamedTuple):
@@ -30,7 +33,7 @@ class Row(NamedTuple):
     is_event: bool
 
 
-@inlined
+@inner
 def _entry(graph: GraphArrays, ring: Record, row: Row, rank: int, bits: int) -> int:
     """No two ranks give the same entry."""
     limit = graph.stream[0].history_limit
@@ -46,7 +49,7 @@ def _entry(graph: GraphArrays, ring: Record, row: Row, rank: int, bits: int) -> 
     return NO_ENTRY if graph.arena.entries[entry].time == row.time else entry
 
 
-@inlined
+@inner
 def _put(graph: GraphArrays, index: int, channel: int, row: Row, column: int) -> None:
     entry = graph.arena.entries[index]
     row.slots[column] = slot_of(graph.slot_index, entry.neighbour)
@@ -57,7 +60,7 @@ def _put(graph: GraphArrays, index: int, channel: int, row: Row, column: int) ->
 @kernel
 def _read_ring(graph: GraphArrays, slot: int, row: Row, start: int, stop: int, bits: int) -> None:
     """The node's histories take turns, so that a busy relation never crowds out a rare one."""
-    directory, column = graph.nodes[slot].directory, start
+    directory, column = node_at(graph, slot).directory, start
     first = below(bits, directory.added)
     for rank in range(stop - start):
         before = column
@@ -78,7 +81,7 @@ def _walk(graph: GraphArrays, slot: int, path: int, row: Row, start: int, bits: 
     """Fill columns with one instance of the path. At a dead end, leave them blank."""
     for hop in range(graph.paths[path].hops):
         channel, entry, bits = graph.paths[path].channels[hop], NO_ENTRY, scramble(bits)
-        index = find_history(graph.arena.histories, graph.nodes[slot], channel)
+        index = find_history(graph.arena.histories, node_at(graph, slot), channel)
         if index != NO_HISTORY:
             ring = graph.arena.histories[index].ring
             first, stop = latest_untied(graph, ring, row.time, graph.reading[0].near)
@@ -114,7 +117,15 @@ def read_surroundings(graph: GraphArrays, slot: int, row: Row, occasion: int) ->
 
 
 @kernel
-def sample_surroundings(graph: GraphArrays, occasion: int, out: Surroundings[Array]) -> None:
-    for at, slot in enumerate(out.centre):
-        row = Row(out.slots[at], out.age[at], out.kind[at], graph.nodes[slot].last_seen, False)
-        read_surroundings(graph, slot, row, occasion)
+def sample_surroundings(
+    graph: GraphArrays, occasion: int, out: Surroundings[Array], board: Array
+) -> None:
+    while True:
+        start, stop = claim(board, NODES_PER_CLAIM, len(out.centre))
+        if start == stop:
+            return
+        for at in range(start, stop):
+            slot = out.centre[at]
+            row = Row(out.slots[at], out.age[at], out.kind[at], graph.nodes[slot].last_seen, False)
+            read_surroundings(graph, slot, row, occasion)
+        finish(board, stop - start)
