@@ -122,6 +122,7 @@ class Examples(NamedTuple, Generic[Block]):
     encoded: Block  # [B, 0], or [B, dim] once the model has put h_x here
 
 
+FEATURE_FIELDS = ("source_features", "candidate_features")  # undefined where `vectors_only`
 SLOT_FIELDS = ("source", "history", "instances", "candidates", "around")
 
 
@@ -163,8 +164,11 @@ class Walks(NamedTuple, Generic[Block]):
 
 
 def blank_examples(
-    events: int, candidates: int, reading: Reading = DEFAULT_READING
+    events: int, candidates: int, reading: Reading = DEFAULT_READING, few_features: bool = False
 ) -> Examples[Array]:
+    """With `few_features`, features are most of the bytes and seldom read, so are left dirty."""
+    for_features = np.empty if few_features else np.zeros
+
     def whole(*shape: int) -> Array:
         return np.zeros((events, *shape), np.int32)
 
@@ -177,7 +181,7 @@ def blank_examples(
         repeats=real(),
         vectors_only=np.zeros(events, np.bool_),
         source=whole(),
-        source_features=real(SOURCE_FEATURES),
+        source_features=for_features((events, SOURCE_FEATURES), np.float32),
         history=whole(reading.history),
         history_age=real(reading.history),
         history_kind=whole(reading.history),
@@ -186,7 +190,7 @@ def blank_examples(
         instance_path=whole(reading.instances),
         candidates=whole(candidates),
         stands_in=np.zeros((events, candidates), np.bool_),
-        candidate_features=real(candidates, CANDIDATE_FEATURES),
+        candidate_features=for_features((events, candidates, CANDIDATE_FEATURES), np.float32),
         around=whole(reading.reach.width),
         around_age=real(reading.reach.width),
         around_kind=whole(reading.reach.width),

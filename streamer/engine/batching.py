@@ -10,6 +10,7 @@ import numpy as np
 from streamer.examples import (
     BLANK,
     DEFAULT_READING,
+    FEATURE_FIELDS,
     SLOT_FIELDS,
     Examples,
     Reading,
@@ -37,7 +38,7 @@ class OpenBatch:
     ) -> None:
         self._candidates, self._reading = candidates, reading
         self._count = min(max(events_before // EVENTS_PER_BATCH_EVENT, SMALLEST), LARGEST)
-        self._examples = blank_examples(self._count + self._count // 8, candidates, reading)
+        self._examples = blank_examples(self._count + self._count // 8, candidates, reading, True)
         self._open_times = np.zeros(0, np.int64)
         self.features_one_in = max(round(self._count / EVENTS_FOR_WEIGHTS), 1)
         self.size = 0
@@ -76,7 +77,7 @@ class OpenBatch:
     def _more_rows(self, count: int) -> Examples[Array]:
         start, stop = self.size, self.size + count
         if stop > len(self._examples.source):
-            grown = blank_examples(min(2 * stop, CAP), self._candidates, self._reading)
+            grown = blank_examples(min(2 * stop, CAP), self._candidates, self._reading, True)
             for old, new in zip(self.examples, grown, strict=True):
                 new[:start] = old
             self._examples = grown
@@ -90,10 +91,12 @@ class OpenBatch:
             block[np.isin(block, slots)] = BLANK
 
     def arrays(self) -> dict[str, Array]:
-        return self.examples._asdict() | {"open_times": self._open_times}
+        blocks = self.examples._asdict()
+        blocks |= {name: blocks[name][~blocks["vectors_only"]] for name in FEATURE_FIELDS}
+        return blocks | {"open_times": self._open_times}
 
     def restore(self, arrays: Mapping[str, Array]) -> None:
         self._open_times = arrays["open_times"]
         rows = self._more_rows(len(arrays["source"]))
         for name, block in rows._asdict().items():
-            block[...] = arrays[name]
+            block[~arrays["vectors_only"] if name in FEATURE_FIELDS else ...] = arrays[name]

@@ -9,6 +9,7 @@ from streamer.config import Settings
 from streamer.engine.gate import Gate
 from streamer.engine.learner import Learner
 from streamer.events import EventBatch
+from streamer.examples import blank_examples
 from streamer.graph import saving
 from streamer.graph.graph import Graph
 from streamer.graph.prospects import path_ends
@@ -43,5 +44,8 @@ def warm_up(settings: Settings) -> None:
         learner.learn(events[:1])
         learner.close_batch()
         learner.settle()
+        # A batch this large is shared among the graph's threads, if it has several.
+        examples = blank_examples(EVENTS, 2, learner.graph.reading)
+        learner.graph.learn(events, learner.graph.schema.plan(events)[0], examples)
     finally:
         learner.trainer.stop()

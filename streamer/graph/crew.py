@@ -94,3 +94,6 @@ class Crew:
             return False
         self._helpers.append(calls)
         return True
+
+
+ALONE = Crew(1)

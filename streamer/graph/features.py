@@ -33,6 +33,12 @@ COHORT_NUMBERS, COHORT_SHARPNESS, COHORT_GAIN = 256.0, 8.0, 16.0
 
 
 @inlined
+def _clear(features: Array) -> None:
+    for column in range(len(features)):
+        features[column] = 0
+
+
+@inlined
 def _has_past(node: Record, time: int) -> bool:
     return total_before(node.sent, time) + total_before(node.received, time) > 0
 
@@ -110,13 +116,16 @@ def read_features(graph: GraphArrays, time: int, examples: Examples[Array], row:
     """For a row whose source, history and candidates are set."""
     source, relation = node_at(graph, examples.source[row]), examples.relation[row]
     history = examples.history[row]
+    _clear(examples.source_features[row])
     if _has_past(source, time):
         _read_node(graph, source, 2 * relation + OUT, time, examples.source_features[row])
         _read_taste(graph, history, time, examples.source_features[row])
     for column, slot in enumerate(examples.candidates[row]):
+        features = examples.candidate_features[row, column]
+        _clear(features)
         if slot == BLANK:
             continue
-        target, features = node_at(graph, slot), examples.candidate_features[row, column]
+        target = node_at(graph, slot)
         features[IS_SOURCE] = slot == examples.source[row]
         if _has_past(target, time):
             _read_node(graph, target, 2 * relation + IN, time, features)

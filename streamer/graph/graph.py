@@ -9,6 +9,7 @@ import pyarrow as pa
 from streamer.config import Settings
 from streamer.events import EventBatch
 from streamer.examples import (
+    BLANK,
     NEGATIVES_PER_GROUP,
     NEIGHBOURHOOD_SIZE,
     READINGS,
@@ -35,6 +36,8 @@ from streamer.graph.sharing import SharedStage
 from streamer.graph.surroundings import sample_surroundings
 from streamer.kernels import Array, with_room
 
+# Interning takes one thread. With this many, it pays to find the known ids first.
+LEAST_THREADS_TO_LOOK_UP = 4
 _NO_PROBES = blank_examples(0, 0)
 
 
@@ -86,7 +89,12 @@ class Graph(Lodging):
         """
         signature = self.arrays.relations[relation]
         src_type, dst_type = signature["src_type"].copy(), signature["dst_type"].copy()
-        source, target = self.intern(texts_of(src_type, events.src), texts_of(dst_type, events.dst))
+        ends = texts_of(src_type, events.src), texts_of(dst_type, events.dst)
+        if self.crew.threads_for(len(events)) >= LEAST_THREADS_TO_LOOK_UP:
+            known = self.ids.look_up_all(*ends, crew=self.crew)
+            source, target = known + self.intern(*ends, wanted=known == BLANK)
+        else:
+            source, target = self.intern(*ends)
         probes = _NO_PROBES
         if rivals is not None:
             each = len(rivals) // len(events)

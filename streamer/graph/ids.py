@@ -9,14 +9,17 @@ import pyarrow as pa
 
 from streamer.draws import scramble
 from streamer.examples import BLANK
+from streamer.graph.board import claim, finish
+from streamer.graph.crew import ALONE, Crew
 from streamer.graph.spans import gather_spans
-from streamer.kernels import Array, Record, inlined, kernel, prefetch, with_room
+from streamer.kernels import Array, Record, inlined, inner, kernel, prefetch, with_room
 from streamer.packed import PackedRows
 
 SLOT_BITS = 31
 SLOT_MASK = (1 << SLOT_BITS) - 1
 TYPE_BYTES = 2
-IDS_AHEAD = 16
+IDS_AHEAD = 8
+ROWS_PER_CLAIM = 256
 FNV_PRIME = 0x100000001B3
 VACANT = -1  # the type of a slot that has been given up
 
@@ -92,45 +95,67 @@ def _is_same(letters: Array, known: Record, texts: Texts, row: int) -> bool:
     return bool(position == length)
 
 
-@inlined
-def _find(known: Known, texts: Texts, row: int) -> tuple[int, int]:
-    """The position of the id, or the empty one where it would go; and its hash."""
-    table, last = known.table, len(texts.types) - 1
-    prefetch(table, _hash(texts, min(row + IDS_AHEAD, last), known.salt) & (len(table) - 1), 0)
-    # By now a nearer id's entry has arrived, and tells which record it will be compared with.
-    ahead = _hash(texts, min(row + IDS_AHEAD // 2, last), known.salt)
-    prefetch(known.ids, table[ahead & (len(table) - 1)] & SLOT_MASK, 0)
-    code = _hash(texts, row, known.salt)
+@inner
+def _prefetch_ahead(known: Known, codes: Array, at: int) -> None:
+    """A later id's entry; by now a nearer one's has arrived and leads to its record, and so on."""
+    table, last, mask = known.table, len(codes) - 1, len(known.table) - 1
+    prefetch(table, codes[min(at + 3 * IDS_AHEAD, last)] & mask, 0)
+    prefetch(known.ids, table[codes[min(at + 2 * IDS_AHEAD, last)] & mask] & SLOT_MASK, 0)
+    likely = table[codes[min(at + IDS_AHEAD, last)] & mask] & SLOT_MASK
+    prefetch(known.letters, known.ids[likely].start, 0)
+
+
+@inner
+def _find(known: Known, texts: Texts, row: int, code: int) -> int:
+    """The position of the id with this hash, or the empty one where it would go."""
+    table = known.table
     position = code & (len(table) - 1)
     while table[position] and not (
         table[position] >> SLOT_BITS == code
         and _is_same(known.letters, known.ids[table[position] & SLOT_MASK], texts, row)
     ):
         position = (position + 1) & (len(table) - 1)
-    return position, code
+    return position
 
 
 @kernel
-def _look_up(known: Known, texts: Texts, slots: Array) -> None:
-    for row in range(len(slots)):
-        slots[row] = known.table[_find(known, texts, row)[0]] & SLOT_MASK
+def _look_up(
+    known: Known, columns: tuple[Texts, Texts], codes: Array, slots: Array, board: Array
+) -> None:
+    while True:
+        start, stop = claim(board, ROWS_PER_CLAIM, slots.shape[1])
+        if start == stop:
+            return
+        for column in range(len(slots)):
+            texts = columns[column]
+            for row in range(start, stop):
+                codes[row] = _hash(texts, row, known.salt)
+            for row in range(start, stop):
+                _prefetch_ahead(known, codes[:stop], row)
+                slots[column, row] = known.table[_find(known, texts, row, codes[row])] & SLOT_MASK
+        finish(board, stop - start)
 
 
 @kernel
 def _intern(
-    known: Known, end: int, spare: Array, columns: tuple[Texts, Texts], slots: Array
+    known: Known, end: int, spare: Array, columns: tuple[Texts, Texts], codes: Array, slots: Array
 ) -> tuple[int, int]:
     """Fill the `slots` that are not BLANK. Returns the spare ones taken, and the letters' end.
 
     Row by row across the columns, so that slots don't depend on how rows were grouped.
     """
-    taken = 0
+    count = at = taken = 0
+    for row in range(slots.shape[1]):
+        for column in range(len(slots)):
+            if slots[column, row] != BLANK:
+                codes[count], count = _hash(columns[column], row, known.salt), count + 1
     for row in range(slots.shape[1]):
         for column in range(len(slots)):
             if slots[column, row] == BLANK:
                 continue
-            texts = columns[column]
-            position, code = _find(known, texts, row)
+            _prefetch_ahead(known, codes[:count], at)
+            texts, code, at = columns[column], codes[at], at + 1
+            position = _find(known, texts, row, code)
             if not known.table[position]:
                 known.table[position] = code << SLOT_BITS | spare[taken]
                 record, taken = known.ids[spare[taken]], taken + 1
@@ -194,8 +219,14 @@ class IdTable:
 
     def look_up(self, texts: Texts) -> Array:
         """Each id's slot, BLANK for one that is not here."""
-        slots = np.empty(len(texts.types), np.int32)
-        _look_up(self._known, texts, slots)
+        slots: Array = self.look_up_all(texts)[0]
+        return slots
+
+    def look_up_all(self, *columns: Texts, crew: Crew = ALONE) -> Array:
+        """`look_up` for one or two columns of ids, as [columns, rows]."""
+        rows = len(columns[0].types)
+        codes, slots = np.empty(rows, np.int64), np.empty((len(columns), rows), np.int32)
+        crew.split(_look_up, rows, self._known, (columns[0], columns[-1]), codes, slots)
         return slots
 
     def intern(self, *columns: Texts, wanted: Array | None = None) -> tuple[Array, Array]:
@@ -246,9 +277,8 @@ class IdTable:
         letters = sum(int(texts.offsets[-1] - texts.offsets[0]) for texts in columns)
         self._reserve(slots.size, letters)
         # Always two columns, so that the kernel is compiled once.
-        taken, end = _intern(
-            self._known, self._letters_end, spare, (columns[0], columns[-1]), slots
-        )
+        both, codes = (columns[0], columns[-1]), np.empty(slots.size, np.int64)
+        taken, end = _intern(self._known, self._letters_end, spare, both, codes, slots)
         self.letter_count += end - self._letters_end
         self._letters_end = end
         return taken

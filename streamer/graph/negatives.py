@@ -42,7 +42,7 @@ def _place_in(targets: Record, bits: int) -> int:
 
 @inner
 def prefetch_negatives(graph: GraphArrays, relation: int, ahead: int, candidates: int) -> None:
-    """For the event this far `ahead`. Its lists will be so little longer that it draws near here."""
+    """For the event this far `ahead`. Lists grow so slowly that it will draw near here."""
     stream, lists = graph.stream[0], graph.relations[relation]
     bits = draw(stream.seed, stream.events + ahead, NEGATIVE)
     for _ in range(1, candidates):

@@ -38,7 +38,7 @@ class Block(NamedTuple):
     slots: Array  # by place
     places: Array  # by write
     outcomes: Array  # OUTCOME, by place
-    left: Array  # [places, KINDS_LEFT, 2] the first word and size of each block left to versions, or zeros
+    left: Array  # [places, KINDS_LEFT, 2] first word and size of each block left to versions
     readers: Array  # the events, part after part
     reader_places: Array  # of those events' sources
     features_one_in: int
@@ -46,7 +46,7 @@ class Block(NamedTuple):
 
 @kernel
 def index_writes(versions: Versions, slots: Array, places: Array, leaders: Array) -> None:
-    """`leaders` gives all events of a source the same one of its events, early or late by chance."""
+    """`leaders` gives all events of a source the same one of them, early or late by chance."""
     keys, start = versions.keys, 0
     for stop in range(1, len(keys) + 1):
         slot = slot_in(keys[start])
