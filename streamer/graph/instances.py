@@ -9,7 +9,7 @@ from streamer.draws import WALK, below, draw, scramble
 from streamer.examples import BLANK, Examples
 from streamer.graph.arena import INSTANCE_WORDS, held, latest, push
 from streamer.graph.histories import NO_HISTORY, ageing_rate, count_ties, find_history
-from streamer.graph.layout import INSTANCE, MAX_CHANNELS, NO_NODE, OUT, GraphArrays, slot_of
+from streamer.graph.layout import INSTANCE, MAX_CHANNELS, NO_NODE, OUT, Events, GraphArrays, slot_of
 from streamer.graph.pairs import is_removed
 from streamer.graph.versions import node_at
 from streamer.kernels import Array, Record, inlined, inner, kernel, prefetch
@@ -17,16 +17,22 @@ from streamer.kernels import Array, Record, inlined, inner, kernel, prefetch
 # A walker picks among this many of a history's latest entries.
 WALK_FAN_OUT = 32
 PATH_CODES = 2**16
+EVENTS_PER_WALK = 8  # at most
 NO_ENTRY = NO_PATH = -1
 
 
 class Walkers(NamedTuple):
+    each: int  # for an event
     fresh: Array  # INSTANCE, one for each walker
+    ends: Array  # by event, of its walkers in `fresh`
+    bits: Array  # by event, its latest draw
     is_open: Array  # by channel, whether a walk may start with it; all False between walks
 
 
-def new_walkers(count: int) -> Walkers:
-    return Walkers(np.zeros(count, INSTANCE), np.zeros(MAX_CHANNELS, np.bool_))
+def new_walkers(each: int) -> Walkers:
+    ends, bits = np.zeros((2, EVENTS_PER_WALK), np.int64)
+    fresh = np.zeros(each * EVENTS_PER_WALK, INSTANCE)
+    return Walkers(each, fresh, ends, bits, np.zeros(MAX_CHANNELS, np.bool_))
 
 
 @inner
@@ -89,13 +95,13 @@ def _prefetch_standpoints(graph: GraphArrays, fresh: Array, walkers: int, hop: i
 
 @inner
 def _take_hop(
-    graph: GraphArrays, source: Record, time: int, bits: int, instance: Record, hop: int
+    graph: GraphArrays, source: int, time: int, bits: int, instance: Record, hop: int
 ) -> bool:
     """Extend the instance along its path, if that has such a hop. False at a dead end."""
     path = graph.paths[instance.path]
     if hop >= path.hops:
         return True
-    node = node_at(graph, slot_of(graph.slot_index, instance.nodes[hop - 1])) if hop else source
+    node = node_at(graph, slot_of(graph.slot_index, instance.nodes[hop - 1]) if hop else source)
     index = _pick_entry(graph, node, path.channels[hop], time, bits)
     if index == NO_ENTRY:
         return False
@@ -111,34 +117,56 @@ def _take_hop(
 
 
 @inner
-def walk_fresh(graph: GraphArrays, node: Record, relation: int, time: int, crowd: Walkers) -> int:
-    """Walk for the stream's next event. Returns how many instances are now in `fresh`."""
-    stream, end_type = graph.stream[0], graph.relations[relation].dst_type
-    bits, walkers = draw(stream.seed, stream.events, WALK), 0
-    fresh, is_open = crowd
+def _start_walkers(
+    graph: GraphArrays, node: Record, relation: int, time: int, bits: int, crowd: Walkers, at: int
+) -> tuple[int, int]:
+    """Give paths to the event's walkers, from `fresh[at]`. Returns their end, and the next bits."""
     if not node.directory.added:
-        return 0
-    _mark_channels(graph, node, is_open, True)
-    while walkers < len(fresh):
+        return at, bits
+    end_type = graph.relations[relation].dst_type
+    _mark_channels(graph, node, crowd.is_open, True)
+    for walker in crowd.fresh[at : at + crowd.each]:
         bits = scramble(bits)
-        fresh[walkers].path = _pick_path(graph, node, end_type, time, bits, is_open)
-        if fresh[walkers].path == NO_PATH:
+        walker.path = _pick_path(graph, node, end_type, time, bits, crowd.is_open)
+        if walker.path == NO_PATH:
             break
         for hop in range(MAX_HOPS):
-            fresh[walkers].nodes[hop] = NO_NODE
-        walkers += 1
-    _mark_channels(graph, node, is_open, False)
+            walker.nodes[hop] = NO_NODE
+        at += 1
+    _mark_channels(graph, node, crowd.is_open, False)
+    return at, bits
+
+
+@kernel
+def walk_fresh(graph: GraphArrays, events: Events, first: int, count: int, crowd: Walkers) -> int:
+    """Walk for the stream's next `count` events, all as of now. Returns the instances in `fresh`.
+
+    Only those of one event are of use. Walking for more loads what they will read, and is worth it
+    in a large graph, because all walkers take each hop together and their waits overlap.
+    """
+    stream, fresh, ends, draws = graph.stream[0], crowd.fresh, crowd.ends, crowd.bits
+    walkers = 0
+    for rank in range(count):
+        node = node_at(graph, events.source[first + rank])
+        relation, time = events.relation[first + rank], events.time[first + rank]
+        bits = draw(stream.seed, stream.events + rank, WALK)
+        walkers, draws[rank] = _start_walkers(graph, node, relation, time, bits, crowd, walkers)
+        ends[rank] = walkers
     for hop in range(MAX_HOPS):
+        if not walkers:
+            break
         if 0 < hop < MAX_HOPS - 1:
             _prefetch_standpoints(graph, fresh, walkers, hop)
-        survivors = 0
-        for walker in range(walkers):
-            bits = scramble(~bits)
-            if _take_hop(graph, node, time, bits, fresh[walker], hop):
-                if survivors < walker:
-                    fresh[survivors] = fresh[walker]
-                survivors += 1
-        walkers = survivors
+        walkers = start = 0
+        for rank in range(count):
+            source, time = events.source[first + rank], events.time[first + rank]
+            for walker in range(start, ends[rank]):
+                draws[rank] = scramble(~draws[rank])
+                if _take_hop(graph, source, time, draws[rank], fresh[walker], hop):
+                    if walkers < walker:
+                        fresh[walkers] = fresh[walker]
+                    walkers += 1
+            start, ends[rank] = ends[rank], walkers
     return walkers
 
 

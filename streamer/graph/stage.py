@@ -7,11 +7,12 @@ import numpy as np
 from streamer.draws import SAMPLE, below, draw
 from streamer.examples import POOL_SIZE, Examples
 from streamer.graph.adding import OUTCOME, add_to_node, add_to_stream, count_novelty
-from streamer.graph.arena import held, is_short
+from streamer.graph.arena import held, is_short, latest
 from streamer.graph.board import claim, finish
 from streamer.graph.features import read_features
 from streamer.graph.histories import read_history, read_latest
 from streamer.graph.instances import (
+    EVENTS_PER_WALK,
     Walkers,
     blank_repeats,
     keep_in_pool,
@@ -20,16 +21,19 @@ from streamer.graph.instances import (
     walk_fresh,
 )
 from streamer.graph.layout import ENTRY, IN, OUT, Events, GraphArrays
-from streamer.graph.matching import Prefixes, new_prefixes, read_matches
+from streamer.graph.matching import FIRST_FAN_OUT, Prefixes, new_prefixes, read_matches
 from streamer.graph.negatives import draw_negatives, prefetch_negatives
 from streamer.graph.removal import Removals, remove_edges
 from streamer.graph.surroundings import Row, read_surroundings
 from streamer.graph.versions import node_at
-from streamer.kernels import Array, inner, kernel, prefetch
+from streamer.kernels import CACHE_LINE_BYTES, Array, Record, inner, kernel, prefetch
 
 EVENTS_AHEAD = 4
 NODE_LINES = 4
+LINE_ENTRIES = CACHE_LINE_BYTES // ENTRY.itemsize
 EVENTS_PER_CLAIM = 32
+# A graph of more nodes seldom fits in a processor's cache.
+CACHED_NODES = 2**15
 
 
 class Scratch(NamedTuple):
@@ -58,11 +62,34 @@ def read_past(
         read_latest(graph, source, time, examples.history[event], examples.history_age[event])
     else:
         read_history(graph, source, time, examples, event)
-    found = walk_fresh(graph, source, relation, time, walkers)
+    found = walk_fresh(graph, events, event, 1, walkers)
     read_instances(graph, time, walkers.fresh, found, examples, event)
     if graph.reading[0].as_in_papers:
         blank_repeats(examples, event)
     return found
+
+
+@inner
+def _prefetch_step(graph: GraphArrays, slots: Array, step: int) -> None:
+    """Load the nodes, in the next step their directories, and in the last their latest entries."""
+    for slot in slots:
+        if step == 0:
+            for line in range(NODE_LINES):
+                prefetch(graph.nodes, slot, line)
+        elif step == 1:
+            prefetch(graph.arena.histories, graph.nodes[slot].directory.start, 0)
+            prefetch(graph.arena.histories, graph.nodes[slot].directory.start, 1)
+        else:
+            _prefetch_entries(graph, graph.nodes[slot].directory, 3)
+
+
+@inner
+def _prefetch_entries(graph: GraphArrays, directory: Record, most_lines: int) -> None:
+    limit = graph.stream[0].history_limit
+    for index in range(directory.start, directory.start + min(directory.added, 4)):
+        ring = graph.arena.histories[index].ring
+        for back in range(0, min(ring.added, most_lines * LINE_ENTRIES), LINE_ENTRIES):
+            prefetch(graph.arena.entries, latest(ring, back, limit), 0)
 
 
 @kernel
@@ -71,9 +98,9 @@ def read_rest(
 ) -> None:
     """Complete a row whose past and candidates are set. Only queries have no candidate."""
     if examples.candidates.shape[1]:
-        for slot in examples.candidates[row]:
-            for line in range(NODE_LINES):
-                prefetch(graph.nodes, slot, line)
+        for step in range(3 if graph.stream[0].slots > CACHED_NODES else 0):
+            _prefetch_step(graph, examples.candidates[row], step)
+            _prefetch_step(graph, examples.history[row, :FIRST_FAN_OUT], step)
         read_features(graph, time, examples, row)
         if not graph.reading[0].as_in_papers:
             read_matches(graph, time, prefixes, examples, row)
@@ -109,11 +136,7 @@ def prefetch_ahead(graph: GraphArrays, nodes: Array, rows: Array, at: int) -> No
         prefetch(arena.pairs, node.pairs_start, line)
     for line in range(held(node.pool, POOL_SIZE)):
         prefetch(arena.instances, node.pool.start, line)
-    directory = nodes[rows[min(at + EVENTS_AHEAD, last)]].directory
-    for index in range(directory.start, directory.start + min(directory.added, 4)):
-        ring = arena.histories[index].ring
-        newest = (ring.added - 1) & (graph.stream[0].history_limit - 1)
-        prefetch(arena.entries, ring.start + newest, 0)
+    _prefetch_entries(graph, nodes[rows[min(at + EVENTS_AHEAD, last)]].directory, 1)
 
 
 @kernel
@@ -132,12 +155,15 @@ def learn_events(
     Event i fills row i of `examples`, and of `probes` (whose candidates are set) if it has rows.
     """
     at_source, at_target = scratch.outcomes[OUT], scratch.outcomes[IN]
+    last_scouted = len(events.time) - EVENTS_PER_WALK if graph.stream[0].slots > CACHED_NODES else 0
     for event in range(start, len(events.time)):
         if is_short(graph.arena):
             return event
         time = events.time[event]
-        prefetch_ahead(graph, graph.nodes, events.source, event)
+        prefetch_ahead(graph, graph.nodes, events.source, event + EVENTS_AHEAD)
         prefetch_ahead(graph, graph.nodes, events.target, event)
+        if event % EVENTS_PER_WALK == 0 and event < last_scouted:
+            walk_fresh(graph, events, event, EVENTS_PER_WALK, scratch.walkers)
         if len(probes.source):
             read_past(graph, events, event, scratch.walkers, probes)
             read_rest(graph, time, scratch.prefixes, probes, event)
