@@ -18,7 +18,7 @@ CLAIMED, FINISHED, BOARD_WORDS = 0, 8, 16
 LOOKS_BEFORE_SLEEP = 30_000
 SLEEP_MICROSECONDS = 50
 
-_usleep = types.ExternalFunction("usleep", types.int32(types.uint32))
+_usleep: Any = types.ExternalFunction("usleep", types.int32(types.uint32))
 
 
 def new_board() -> Array:
