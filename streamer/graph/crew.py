@@ -83,7 +83,10 @@ class Crew:
 
     def split(self, kernel: Callable[..., None], rows: int, *arguments: object) -> None:
         """For a kernel that takes a board after these arguments, and needs no scratch."""
-        self.share(lambda board, _: kernel(*arguments, board), rows)
+        if rows < 2 * ROWS_PER_THREAD:  # the quickest way for a call with one row
+            kernel(*arguments, new_board())
+        else:
+            self.share(lambda board, _: kernel(*arguments, board), rows)
 
     def _hire(self) -> bool:
         calls: SimpleQueue[tuple[Work, Array] | None] = SimpleQueue()

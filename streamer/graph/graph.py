@@ -87,8 +87,8 @@ class Graph(Lodging):
         for the true target and those, read at the same moment. In `examples`, only a random one
         in `features_one_in` gets features. `removals` come each with the event that it follows.
         """
-        signature = self.arrays.relations[relation]
-        src_type, dst_type = signature["src_type"].copy(), signature["dst_type"].copy()
+        relations = self.arrays.relations
+        src_type, dst_type = relations["src_type"][relation], relations["dst_type"][relation]
         ends = texts_of(src_type, events.src), texts_of(dst_type, events.dst)
         if self.crew.threads_for(len(events)) >= LEAST_THREADS_TO_LOOK_UP:
             known = self.ids.look_up_all(*ends, crew=self.crew)

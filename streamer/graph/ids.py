@@ -120,7 +120,7 @@ def _find(known: Known, texts: Texts, row: int, code: int) -> int:
 
 @kernel
 def _look_up(
-    known: Known, columns: tuple[Texts, Texts], codes: Array, slots: Array, board: Array
+    known: Known, columns: tuple[Texts, ...], codes: Array, slots: Array, board: Array
 ) -> None:
     while True:
         start, stop = claim(board, ROWS_PER_CLAIM, slots.shape[1])
@@ -226,7 +226,7 @@ class IdTable:
         """`look_up` for one or two columns of ids, as [columns, rows]."""
         rows = len(columns[0].types)
         codes, slots = np.empty(rows, np.int64), np.empty((len(columns), rows), np.int32)
-        crew.split(_look_up, rows, self._known, (columns[0], columns[-1]), codes, slots)
+        crew.split(_look_up, rows, self._known, columns, codes, slots)
         return slots
 
     def intern(self, *columns: Texts, wanted: Array | None = None) -> tuple[Array, Array]:

@@ -30,8 +30,8 @@ class SlotIndex:
         if len(self.entries) == 1:
             last = int(self.entries["number"][0])
             following = np.arange(last + 1, last + 1 + len(numbers))
-            if (numbers == following).all() and (slots == following).all():
-                self.entries["number"] += len(numbers)
+            if not np.count_nonzero((numbers != following) | (slots != following)):
+                self.entries["number"] = last + len(numbers)
                 return
             self.entries = np.zeros(2, SLOT_BY_NUMBER)
             self.enter(np.arange(1, last + 1), np.arange(1, last + 1))

@@ -14,10 +14,22 @@ from streamer.examples import (
     TASTE_SPANS,
     TOTAL,
     YOUTH,
+    blank_examples,
 )
 from streamer.graph.layout import IN, OUT
 from tests.graph import reference
-from tests.graph.helpers import BLANK_NAME, HISTORY_LIMIT, Event, learned, read, streams
+from tests.graph.helpers import (
+    BLANK_NAME,
+    CANDIDATES,
+    HISTORY_LIMIT,
+    Event,
+    batch_of,
+    learned,
+    new_graph,
+    random_stream,
+    read,
+    streams,
+)
 
 
 def nodes_of(examples, row):
@@ -85,3 +97,16 @@ def test_a_target_that_first_appeared_beside_the_sources_latest_one_is_of_its_co
     features = read(graph, asked).candidate_features[:, 0]
     assert (np.diff(features[:, COHORT : COHORT + 2], axis=0) < 0).all()
     assert features[:, NOVEL + RECENCY].all()
+
+
+def test_features_do_not_depend_on_what_their_rows_held():
+    events = random_stream(0, 200, relations=1)
+    batch, graph = batch_of(events), new_graph()
+    relation, (new,) = graph.schema.plan(batch)
+    graph.add_relation(new)
+    dirty = blank_examples(len(events), CANDIDATES, few_features=True)
+    dirty.source_features[...] = dirty.candidate_features[...] = np.nan
+    graph.learn(batch, relation, dirty)
+    _, clean = learned(events)
+    np.testing.assert_array_equal(dirty.source_features, clean.source_features)
+    np.testing.assert_array_equal(dirty.candidate_features, clean.candidate_features)
