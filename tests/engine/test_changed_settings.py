@@ -47,6 +47,7 @@ LEARNING = {
 APPLIED = LEARNING | {
     "device": "auto",
     "threads": 2,
+    "graph.threads": 3,
     "model.dropout": 0.1,
     "memory.max_nodes": 5000,
     "ttl": {"user": "90d"},
