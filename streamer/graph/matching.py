@@ -142,7 +142,7 @@ def _meet(
         while index:
             item = prefixes.items[index]
             index = item.following
-            if item.number == last.neighbour:
+            if item.number == last.neighbour and slot_of(graph.slot_index, item.number) != BLANK:
                 mass = GAIN / (1 + item.rank)
                 age, apart = decays * age_at(time, last.time), decays * age_at(item.time, last.time)
                 features[ALL_MATCHES] += mass * item.share

@@ -1,6 +1,14 @@
 """Samples of the whole stored graph, ties included: neighbourhoods and rehearsal walks."""
 
-from streamer.draws import NEIGHBOURHOOD, REHEARSAL_NEGATIVE, REHEARSAL_WALK, below, draw, scramble
+from streamer.draws import (
+    NEIGHBOURHOOD,
+    REHEARSAL_NEGATIVE,
+    REHEARSAL_START,
+    REHEARSAL_WALK,
+    below,
+    draw,
+    scramble,
+)
 from streamer.examples import BLANK, NEIGHBOURHOOD_SIZE, WALK_LENGTH, Neighbourhoods, Walks
 from streamer.graph.arena import held
 from streamer.graph.board import claim, finish
@@ -9,6 +17,8 @@ from streamer.kernels import Array, Record, inner, kernel, prefetch
 
 # A prime above any node count: multiples of it visit every node once before any twice.
 START_STRIDE = 2**31 - 1
+# After a lowered limit or much expiry, most slots may be vacant.
+MOST_START_TRIES = 256
 NODES_AHEAD = 8
 NODES_PER_CLAIM = 256
 
@@ -81,6 +91,11 @@ def walk_graph(graph: GraphArrays, first_walk: int, out: Walks[Array]) -> None:
     stream, count = graph.stream[0], len(out.start)
     for row in range(count):
         slot = 1 + (first_walk + row) % stream.slots * START_STRIDE % stream.slots
+        lot = draw(stream.seed, first_walk + row, REHEARSAL_START)
+        for _ in range(MOST_START_TRIES):
+            if graph.nodes[slot].number != NO_NODE:
+                break
+            slot, lot = 1 + below(lot, stream.slots), scramble(lot)
         out.start[row] = BLANK if graph.nodes[slot].number == NO_NODE else slot
     bits = draw(stream.seed, first_walk, REHEARSAL_WALK)
     # All walks take each hop together, so that their waits on memory overlap.

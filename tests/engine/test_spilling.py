@@ -165,6 +165,18 @@ def test_removals_alone_do_not_fill_the_memory(monkeypatch):
         assert streamer.status()["nodes"] == 2000
 
 
+def test_no_path_leads_through_an_erased_node():
+    def matched():
+        groups = streamer.explain("ann", "pen")["contributions"]
+        return next(each["value"] for each in groups if each["group"] == "matched_instances")
+
+    with engine() as streamer:
+        streamer.learn([edge(1, "ann", "ink"), edge(2, "eve", "ink"), edge(3, "eve", "pen")])
+        assert matched()
+        streamer.erase("user", "eve")
+        assert matched() == pytest.approx(0, abs=1e-6)
+
+
 def test_start_up_loads_only_the_working_set_and_a_new_limit_applies(tmp_path):
     with engine(tmp_path) as streamer:
         streamer.learn(EVENTS[:3000])
@@ -172,6 +184,7 @@ def test_start_up_loads_only_the_working_set_and_a_new_limit_applies(tmp_path):
         streamer.learn(EVENTS[3000:])
         streamer.rehearse()
         before, everything = resident(streamer), bits_of(streamer.embeddings())
+        assert streamer._learner.graph.walks(0, 4).start.all()  # though most slots are vacant
     with engine(tmp_path) as streamer:
         assert resident(streamer) == before
         assert len(before) <= LIMIT
