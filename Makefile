@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 # counts too, because the editable install points at it.
 INSTALLED := $(VENV)/.installed-$(firstword $(shell pwd -P | cat - pyproject.toml constraints.txt | cksum))
 
-.PHONY: demo test lint benchmark install
+.PHONY: demo test lint benchmark gpu install
 
 demo: $(INSTALLED)
 	$(BIN)/streamer demo
@@ -23,6 +23,10 @@ lint: $(INSTALLED)
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+gpu: $(INSTALLED)
+	$(BIN)/python -m pip install --disable-pip-version-check -q -c constraints.txt torch_geometric
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 install: $(INSTALLED)
 

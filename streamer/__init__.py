@@ -2,12 +2,20 @@
 
 from typing import TYPE_CHECKING, Any
 
-from streamer.errors import DivergedError, InputError, SettingsError, StateError, StreamerError
+from streamer.errors import (
+    DeviceMemoryError,
+    DivergedError,
+    InputError,
+    SettingsError,
+    StateError,
+    StreamerError,
+)
 
 if TYPE_CHECKING:
     from streamer.engine.streamer import Streamer
 
 __all__ = [
+    "DeviceMemoryError",
     "DivergedError",
     "InputError",
     "SettingsError",

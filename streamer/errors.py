@@ -29,5 +29,9 @@ class ExportError(StreamerError):
     """A snapshot or a surprise score cannot be written."""
 
 
+class DeviceMemoryError(StreamerError):
+    """The GPU has no room for the tables or for a step."""
+
+
 class DivergedError(StreamerError):
     """Training keeps yielding values that are not finite."""

@@ -19,12 +19,13 @@ from streamer.engine.residence import Residence
 from streamer.engine.timings import Timings
 from streamer.engine.trainer import Trainer
 from streamer.events import EventBatch, NodeBatch
-from streamer.examples import BLANK, Examples, Lesson
+from streamer.examples import BLANK, Lesson
 from streamer.graph.graph import Graph
 from streamer.graph.ids import packed_ids, texts_of
 from streamer.graph.schema import UNKNOWN, Relation
 from streamer.kernels import Array
-from streamer.models.model import Model, choose_device
+from streamer.models.device import choose_device
+from streamer.models.model import Model
 from streamer.sources.times import TimeBase
 from streamer.store import Store
 
@@ -55,10 +56,10 @@ class Learner:
     ) -> None:
         self.settings = settings
         self.graph = graph
-        self.model = Model(settings, choose_device(settings.device))
+        self.ranking = LiveRanking()
+        self.model = Model(settings, choose_device(settings.device), self.ranking.add)
         self.trainer = Trainer(settings.threads)
         self.timings = Timings()
-        self.ranking = LiveRanking()
         self.foresight = Foresight()
         self.credit = RehearsalCredit()
         self.records = NodeRecords()
@@ -161,6 +162,8 @@ class Learner:
         """Wait until the model has taken every step due, and has a row for every node."""
         self._admit_new_nodes()
         self.trainer.drain()
+        if self.model.progress.is_behind:
+            self.trainer.run(self.model.progress.catch_up)
 
     @property
     def nodes(self) -> int:
@@ -175,7 +178,7 @@ class Learner:
         if self.is_frozen:
             return
         self._admit_new_nodes()
-        self._submit("model", self._train, examples, self._lesson(count, events))
+        self._submit("model", self.model.learn, examples, self._lesson(count, events))
         if self.model.encoding and self.graph.reading.reach.walks:
             clock, _ = self.graph.clock_and_step() or (0, 0)
             self._submit("encoder", self.model.encoding.note_time, clock)
@@ -283,10 +286,6 @@ class Learner:
 
     def _submit(self, stage: str, step: Callable[..., object], *arguments: object) -> None:
         self.trainer.submit(self.timings.of(stage)(step), *arguments)
-
-    def _train(self, examples: Examples[Array], lesson: Lesson | None) -> None:
-        if outcome := self.model.learn(examples, lesson):
-            self.ranking.add(*outcome)
 
     def _add_records(self, nodes: NodeBatch, rows: Array) -> None:
         assert self.model.encoding

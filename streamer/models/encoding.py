@@ -19,6 +19,7 @@ from streamer.examples import (
     surroundings_of,
 )
 from streamer.models.classifier import Classifier
+from streamer.models.device import allocating, upload
 from streamer.models.encoders.batch import Array, Batch, batch_of
 from streamer.models.encoders.encoder import Dropout, Encoder, Layer
 from streamer.models.encoders.evolution import Evolution
@@ -78,6 +79,7 @@ class Encoding:
     def is_needed(self) -> bool:
         return bool(self.encoder or self.features or self.classifiers)
 
+    @allocating
     def follow_records(self, widths: Mapping[int, int], label_counts: Mapping[int, int]) -> None:
         dim, seed = self.settings.model.dim, self.settings.seed
         self.features = {
@@ -91,6 +93,7 @@ class Encoding:
         for kind, count in label_counts.items():
             self.classifiers[kind].weights.reserve(count)
 
+    @allocating
     def add_features(self, node_type: int, slots: Array, values: Array, is_alone: Array) -> None:
         self.features[node_type].add(slots, values)
         self.alone.put(slots[is_alone], np.ones((is_alone.sum(), 1), np.int64))
@@ -105,6 +108,7 @@ class Encoding:
                 rows = rows.index_add(0, self.tensor(places), projected)
         return rows
 
+    @allocating
     def encode(
         self, around: Surroundings[Array], mode: Mode = AT_REST, hidden: Array | None = None
     ) -> Encoded:
@@ -163,6 +167,7 @@ class Encoding:
             vectors.index_copy_(0, self.tensor(places), self.vectors(sample))
         return vectors
 
+    @allocating
     def classify(self, node_type: int, vectors: Array) -> tuple[Array, Array]:
         """The likeliest label of each vector, and its probability."""
         classifier = self.classifiers[node_type]
@@ -180,7 +185,7 @@ class Encoding:
             self.timeline.add(time, weights)
 
     def tensor(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        return upload([array], self.device)[0]
 
     def tables(self) -> dict[str, RecordRows]:
         features = {f"features {kind}": each.rows for kind, each in self.features.items()}

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from streamer.models.device import upload
 from streamer.models.encoders.batch import Array
 from streamer.models.encoders.encoder import Dropout
 from streamer.models.weights import EPSILON, MEAN_MEMORY, SQUARE_MEMORY, Weights
@@ -31,12 +32,12 @@ class ProjectionWeights(Weights):
     """Adam with one spread for all weights. With one each, rare columns are learned by heart."""
 
     def descend(self, gradient: Tensor, rate: float) -> None:
-        self._steps += 1
+        mean_share, square_share = self._count_step()
         mean, square = self._moments[0], self._moments[1, :1]
         mean.lerp_(gradient, 1 - MEAN_MEMORY)
         square.lerp_(gradient.square().mean(), 1 - SQUARE_MEMORY)
-        spread = (square / (1 - SQUARE_MEMORY**self._steps)).sqrt_().add_(EPSILON)
-        self.values.addcdiv_(mean, spread, value=-rate / (1 - MEAN_MEMORY**self._steps))
+        spread = (square / square_share).sqrt_().add_(EPSILON)
+        self.values.addcdiv_(mean, spread, value=-rate / mean_share.item())
 
 
 class Features:
@@ -63,7 +64,7 @@ class Features:
         """[rows, dim], where `values` are those of `weights`."""
         learned = self._first + PACE * values.view_as(self._first)
         projection = learned * drop(self._scale)[:, None]
-        features = torch.from_numpy(self.rows.values.take(rows, 0)).to(self._device)
+        (features,) = upload([self.rows.values.take(rows, 0)], self._device)
         return torch.addmm(self._mean @ projection, features, projection, beta=-1)
 
     def arrays(self) -> dict[str, Array]:

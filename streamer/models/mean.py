@@ -23,8 +23,9 @@ class MeanEncoder:
         self.centre = torch.zeros(dim, dtype=torch.float32, device=device)
 
     def refresh(self, sample: Neighbourhoods[Tensor], own: Tensor, published: RowTable) -> None:
-        """`own` [N, dim] is the learned vector of each of the sample's nodes."""
-        self.centre.lerp_(own.mean(0), len(own) / (len(own) + CENTRE_MEMORY))
+        """`own` [N, dim] is the learned vector of each sampled node, and zero for padding."""
+        count = sample.centre.count_nonzero()
+        self.centre.lerp_(own.sum(0) / count.clamp(min=1), count / (count + CENTRE_MEMORY))
         published.assign(sample.centre, self.mixed(sample, own, published))
 
     def mixed(self, sample: Neighbourhoods[Tensor], own: Tensor, published: RowTable) -> Tensor:

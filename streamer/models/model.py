@@ -1,7 +1,6 @@
 """The whole model: its tables and weights, and the steps that change them."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,15 +8,17 @@ import torch
 from torch import Tensor
 
 from streamer.config import Settings
-from streamer.errors import DivergedError, SettingsError
 from streamer.examples import Examples, Lesson, Sample, Surroundings, Walks, with_features
 from streamer.kernels import Array
 from streamer.models.cpu_rows import unit_vectors
+from streamer.models.device import allocating, upload
 from streamer.models.encoding import Encoding
 from streamer.models.encoding_step import EncodingStep
 from streamer.models.hawkes import Hawkes
 from streamer.models.htne import Htne
 from streamer.models.preset import Named, Preset, RowSteps
+from streamer.models.progress import OnScores, Progress, outcome_of
+from streamer.models.replay import Block, Replayer, Step
 from streamer.models.rows import RowTable
 from streamer.models.thine import Thine
 from streamer.record_rows import RecordRows
@@ -27,37 +28,55 @@ PRESETS: dict[str, Callable[[Settings, torch.device], Preset]] = {
     "thine": Thine,
     "htne": Htne,
 }
-MOST_SKIPS_IN_A_ROW = 20
-LOSS_MEMORY_STEPS = 50
 
 
-def choose_device(name: str) -> torch.device:
-    if name == "cpu":
-        return torch.device("cpu")
-    if torch.cuda.is_available():
-        return torch.device("cuda")
-    if name == "cuda":
-        raise SettingsError('device is "cuda", but torch finds no GPU; set device=auto or cpu')
-    return torch.device("cpu")
-
-
-def _factors(steps: RowSteps, further: EncodingStep | None) -> list[Tensor]:
+def _is_sound(steps: RowSteps, further: EncodingStep | None, *others: Tensor) -> Tensor:
+    """Whether a step may be applied. Squares are checked, because the optimisers keep them."""
     factors = [factor for _, step in steps for factor in (step.coefficients, step.directions)]
-    return [*factors, *further.gradients.values()] if further else factors
+    factors += [*(further.gradients.values() if further else ()), *others]
+    flat = [factor.detach().reshape(-1) for factor in factors]
+    return torch.stack([each @ each for each in flat]).sum().isfinite()
+
+
+def _for_vectors(arrays: Examples[Array]) -> Examples[Array]:
+    """Without the features, which are most of a batch's bytes, and with weights of mean 1.
+
+    Rows take the sum of their gradients, which thus does not depend on the size of the batch.
+    """
+    weight = torch.from_numpy(arrays.weight)
+    return arrays._replace(
+        weight=(weight / weight.mean()).numpy(),
+        source_features=arrays.source_features[..., :0],
+        candidate_features=arrays.candidate_features[..., :0],
+    )
 
 
 class Model:
-    def __init__(self, settings: Settings, device: torch.device) -> None:
+    @allocating
+    def __init__(
+        self, settings: Settings, device: torch.device, on_scores: OnScores | None = None
+    ) -> None:
         self.settings, self.device = settings, device
         self.preset = PRESETS[settings.model.preset](settings, device)
         self.tables, self.weights = self.preset.tables, self.preset.weights
         self.encoding = (
             Encoding(settings, self.preset, device) if isinstance(self.preset, Hawkes) else None
         )
-        self.loss = 0.0  # of recent steps, per event
-        self.steps = 0
-        self.skipped_steps = 0
-        self._skips_in_a_row: Counter[str] = Counter()  # by kind of step
+        self.progress = Progress(on_scores)
+        self.replayer = None if device.type == "cpu" else Replayer(device)
+
+    @property
+    def steps(self) -> int:
+        """On a GPU this and the next two lag by a step, until `progress` has caught up."""
+        return self.progress.steps
+
+    @property
+    def skipped_steps(self) -> int:
+        return self.progress.skipped_steps
+
+    @property
+    def loss(self) -> float:
+        return self.progress.loss
 
     def reserve(self, slots: int) -> None:
         for table in self.tables.values():
@@ -67,72 +86,67 @@ class Model:
         """All that have rows by slot, by their names in the store."""
         return {**self.tables, **(self.encoding.tables() if self.encoding else {})}
 
+    @allocating
     def follow_schema(self, relations: int, paths: int) -> None:
         self.preset.relations, self.preset.paths = relations, paths
         if self.encoding and self.encoding.encoder:
             self.encoding.encoder.weights.reserve(1 + 2 * relations)  # itself, and each direction
 
+    @allocating
     def admit(self, slots: Array, numbers: Array) -> None:
         """Give new nodes their first rows."""
         self.reserve(int(slots.max()) + 1)
         first = np.empty((len(numbers), self.settings.model.dim), np.float32)
         unit_vectors(self.settings.seed, numbers, first)
-        rows = torch.from_numpy(first).to(self.device)
-        self.preset.admit(torch.from_numpy(slots).to(self.device), rows)
+        self.preset.admit(*upload([slots, first], self.device))
 
     def score(self, arrays: Examples[Array]) -> Array:
         """Log-intensities, [B, C]."""
         return self.score_terms(arrays)[:, :, 0]
 
+    @allocating
     @torch.no_grad()
     def score_terms(self, arrays: Examples[Array]) -> Array:
         """[B, C, 2]: the log-intensity, and the term that the vectors alone give."""
         terms = self.preset.score(*self._inputs(arrays))
         return torch.stack(terms, 2).cpu().numpy()
 
+    @allocating
     @torch.no_grad()
     def queries(self, arrays: Examples[Array]) -> Array:
         """See `Preset.queries`."""
         return self.preset.queries(*self._inputs(arrays)).cpu().numpy()
 
+    @allocating
     def target_vectors(self, slots: Array) -> Array:
-        return self.preset.target_vectors(torch.from_numpy(slots).to(self.device)).cpu().numpy()
+        return self.preset.target_vectors(*upload([slots], self.device)).cpu().numpy()
 
-    def learn(
-        self, arrays: Examples[Array], lesson: Lesson | None = None
-    ) -> tuple[Examples[Array], Array] | None:
-        """One step on a batch: the vectors from every event, the weights from those with features.
-
-        Returns the latter, with their log-intensities from before the step, if there was one.
-        """
+    @allocating
+    def learn(self, arrays: Examples[Array], lesson: Lesson | None = None) -> None:
+        """One step: the vectors learn from every event, the weights from those with features."""
         self.weights.reserve(int(arrays.relation.max()) + 1)
-        examples, weights = self._tensors(arrays), self.weights.named(self.weights.values)
-        # Summed, so that a row's gradient does not depend on the size of its batch.
-        share = examples.weight / examples.weight.mean()
-        if further := self._encoding_step():
-            examples = examples._replace(encoded=further.sources(arrays))
-        steps = self.preset.row_gradients(weights, examples, share)
-        if further:
-            steps = further.backward(steps, lesson)
-        checked = _factors(steps, further)
-        if sample := with_features(arrays):
-            tensors = self._tensors(sample)
-            if further:
-                rows = torch.from_numpy(np.flatnonzero(~arrays.vectors_only)).to(self.device)
-                tensors = tensors._replace(encoded=examples.encoded.index_select(0, rows))
-            loss, by_weight, log_intensity = self._weight_gradient(tensors)
-            checked += [loss, by_weight]
-        if not self._is_sound("learn", checked):
-            return None
-        self._descend(steps, further)
-        self.steps += 1
-        if not sample:
-            return None
-        self.weights.decay(by_weight, self.settings.model.weight_rate)
-        self.weights.descend(by_weight, self.settings.model.weight_rate)
-        self.loss += (loss.item() - self.loss) / min(self.steps, LOSS_MEMORY_STEPS)
-        return sample, log_intensity.cpu().numpy()
+        further, sample = self._encoding_step(), with_features(arrays)
 
+        def step(examples: Examples[Tensor], featured: Examples[Tensor] | None = None) -> Tensor:
+            weights = self.weights.named(self.weights.values)
+            if further:
+                examples = examples._replace(encoded=further.sources(arrays))
+            steps = self.preset.row_gradients(weights, examples, examples.weight)
+            if further:
+                steps = further.backward(steps, lesson)
+            if not featured:
+                return outcome_of(self._descend(_is_sound(steps, further), steps, further))
+            if further:
+                (rows,) = upload([np.flatnonzero(~arrays.vectors_only)], self.device)
+                featured = featured._replace(encoded=examples.encoded.index_select(0, rows))
+            loss, by_weight, log_intensity = self._weight_gradient(featured)
+            is_sound = _is_sound(steps, further, loss, by_weight)
+            self._descend(is_sound, steps, further, by_weight)
+            return outcome_of(is_sound, loss, log_intensity)
+
+        self._train("learn", step, [_for_vectors(arrays), *([sample] if sample else [])], sample)
+
+    @allocating
     def rehearse(
         self,
         arrays: Walks[Array],
@@ -140,24 +154,29 @@ class Model:
         lesson: Lesson | None = None,
     ) -> None:
         """One step on walks. The first few, which begin at `starts`, also train the encoder."""
-        walks = self._tensors(arrays)
-        steps = self.preset.walk_gradients(walks)
-        if further := self._encoding_step():
-            steps += further.backward(further.walks(walks, starts) if starts else [], lesson)
-        if self._is_sound("rehearse", _factors(steps, further)):
-            self._descend(steps, further)
+        further = self._encoding_step()
 
+        def step(walks: Walks[Tensor]) -> Tensor:
+            steps = self.preset.walk_gradients(walks)
+            if further:
+                steps += further.backward(further.walks(walks, starts) if starts else [], lesson)
+            return outcome_of(self._descend(_is_sound(steps, further), steps, further))
+
+        self._train("rehearse", step, [arrays])
+
+    @allocating
     @torch.no_grad()
     def publish(self, arrays: Sample) -> None:
         if encoding := self._needed_encoding():
             encoding.publish(arrays)
         else:
-            self.preset.publish(self._tensors(arrays))
+            self._run("publish", self.preset.publish, [arrays])
 
+    @allocating
     def vectors(self, slots: Array) -> Array:
         if encoding := self._needed_encoding():
             return encoding.published(slots).cpu().numpy()
-        return self.preset.published.gather(torch.from_numpy(slots).to(self.device)).cpu().numpy()
+        return self.preset.published.gather(*upload([slots], self.device)).cpu().numpy()
 
     def path_logits(self) -> Array:
         """log ω, less a constant, as [relations, paths]."""
@@ -189,14 +208,15 @@ class Model:
             "loss": np.array(self.loss),
         }
 
+    @allocating
     def restore(self, small: Mapping[str, Array]) -> None:
         self.weights.restore(small)
         for name, tensor in self.preset.buffers().items():
             tensor.copy_(torch.from_numpy(small[name]))
         if self.encoding:
             self.encoding.restore(small)
-        self.steps, self.skipped_steps = small["progress"].tolist()
-        self.loss = float(small["loss"])
+        self.progress.steps, self.progress.skipped_steps = small["progress"].tolist()
+        self.progress.loss = float(small["loss"])
 
     def _inputs(self, arrays: Examples[Array]) -> tuple[Named, Examples[Tensor]]:
         """A relation with no weights yet takes the row of zeros."""
@@ -213,11 +233,52 @@ class Model:
         encoding = self._needed_encoding()
         return EncodingStep(encoding) if encoding else None
 
-    def _descend(self, steps: RowSteps, further: EncodingStep | None) -> None:
+    def _replayer(self) -> Replayer | None:
+        """An encoding's shapes follow the data, so its steps cannot be replayed."""
+        return None if self._needed_encoding() else self.replayer
+
+    def _run(self, kind: str, step: Step, blocks: Sequence[Block]) -> Tensor | None:
+        if not (replayer := self._replayer()):
+            return step(*map(self._tensors, blocks))
+        # Handing the backward pass to torch's thread for the device would only add waits.
+        with torch.autograd.set_multithreading_enabled(False):
+            return replayer.run(kind, step, blocks, self._layout())
+
+    def _train(
+        self, kind: str, step: Step, blocks: Sequence[Block], sample: Examples[Array] | None = None
+    ) -> None:
+        outcome = self._run(kind, step, blocks)
+        assert outcome is not None
+        self.progress.expect(kind, outcome, sample)
+        # The device takes this step while the host prepares the next.
+        self.progress.catch_up(but_for=1 if self._replayer() else 0)
+
+    def _layout(self) -> Hashable:
+        """All that a replayed step has built in."""
+        tensors = [*self.weights.tensors(), *self.preset.buffers().values()]
+        tensors += [tensor for table in self.tables.values() for tensor in table.tensors()]
+        return self.preset.paths, *((tensor.data_ptr(), tensor.shape) for tensor in tensors)
+
+    def _descend(
+        self,
+        is_sound: Tensor,
+        steps: RowSteps,
+        further: EncodingStep | None,
+        by_weight: Tensor | None = None,
+    ) -> Tensor:
+        """Apply the step if it `is_sound`, and return that. A replay cannot branch, so it masks."""
+        mask = is_sound if self._replayer() else None
+        if mask is None and not is_sound:
+            return is_sound
         if further:
             further.descend()
         for table, gradient in steps:
-            table.descend(gradient, self.settings.model.row_rate)
+            table.descend(gradient.masked(mask), self.settings.model.row_rate)
+        if by_weight is not None:
+            with self.weights.undone_unless(mask):
+                self.weights.decay(by_weight, self.settings.model.weight_rate)
+                self.weights.descend(by_weight, self.settings.model.weight_rate)
+        return is_sound
 
     def _weight_gradient(self, examples: Examples[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         """The mean loss, its gradient, and the log-intensities."""
@@ -228,21 +289,5 @@ class Model:
         gradient = torch.autograd.grad(loss, values)[0] if len(values) else values.detach()
         return loss, gradient, log_intensity.detach()
 
-    def _tensors(self, arrays: tuple[Array, ...]) -> Any:
-        return type(arrays)(*(torch.from_numpy(array).to(self.device) for array in arrays))
-
-    def _is_sound(self, kind: str, tensors: Iterable[Tensor]) -> bool:
-        """Whether a step may be applied. Squares are checked, because the optimisers keep them."""
-        flat = [tensor.detach().reshape(-1) for tensor in tensors]
-        if torch.stack([each @ each for each in flat]).sum().isfinite():
-            self._skips_in_a_row[kind] = 0
-            return True
-        self.skipped_steps += 1
-        self._skips_in_a_row[kind] += 1
-        if self._skips_in_a_row[kind] >= MOST_SKIPS_IN_A_ROW:
-            raise DivergedError(
-                f"{MOST_SKIPS_IN_A_ROW} training steps in a row gave values that are not finite. "
-                "None was applied, and the last commit is intact; lower model.row_rate and "
-                "model.weight_rate"
-            )
-        return False
+    def _tensors(self, block: Block) -> Any:
+        return type(block)(*upload(block, self.device))

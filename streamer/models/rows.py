@@ -11,11 +11,14 @@ from torch.nn.functional import embedding_bag
 from streamer.examples import BLANK
 from streamer.kernels import Array, aligned_zeros, grown_length
 from streamer.models import cpu_rows
+from streamer.models.device import allocating, upload
 from streamer.packed import PackedRows, runs_by_key
 
 # Adagrad's sum forgets a little at each of a row's steps, so a row never stops learning.
 ENERGY_MEMORY = 0.995
 ENERGY_FLOOR = 1e-4
+# Moving a table costs a GPU all its recorded steps, so a small one grows in few, long strides.
+FIRST_DEVICE_ROWS, SMALL_TABLE_BYTES = 2**16, 2**27
 
 
 class RowGradient(NamedTuple):
@@ -24,6 +27,10 @@ class RowGradient(NamedTuple):
     slots: Tensor  # [N, C]
     coefficients: Tensor  # [N, C]
     directions: Tensor  # [N, dim]
+
+    def masked(self, mask: Tensor | None) -> "RowGradient":
+        """If `mask` is false, this names only BLANK, and so moves no row."""
+        return self if mask is None else self._replace(slots=self.slots * mask)
 
 
 def dense_gradient(slots: Tensor, gradients: Tensor) -> RowGradient:
@@ -44,23 +51,27 @@ class RowTable:
         self.values = self._zeros((1, dim), np.float32)
         self.energy = self._zeros((1,), np.float32)
         self.changed = self._zeros((1,), np.bool_)
-        self._scratch = self._zeros((1,), np.int32)  # zero between calls
+        self._scratch = self._zeros((1,), np.int32)  # on the CPU, zero between calls
 
     @property
     def bytes_per_row(self) -> int:
-        columns = self.values, self.energy, self.changed, self._scratch
-        return sum(column.nbytes for column in columns) // len(self.values)
+        return sum(column.nbytes for column in self.tensors()) // len(self.values)
 
+    def tensors(self) -> list[Tensor]:
+        """All that a step changes."""
+        return [self.values, self.energy, self.changed, self._scratch]
+
+    @allocating
     def reserve(self, slots: int) -> None:
         if slots <= len(self.values):
             return
         length = self._grown_length(slots)
         values = self._zeros((length, self.values.shape[1]), np.float32)
         energy, changed = self._zeros((length,), np.float32), self._zeros((length,), np.bool_)
+        scratch = self._zeros((length,), np.int32)
         for old, new in (self.values, values), (self.energy, energy), (self.changed, changed):
             new[: len(old)] = old
-        self.values, self.energy, self.changed = values, energy, changed
-        self._scratch = self._zeros((length,), np.int32)
+        self.values, self.energy, self.changed, self._scratch = values, energy, changed, scratch
 
     def gather(self, slots: Tensor) -> Tensor:
         """[...] slots to a copy of their rows, [..., dim]."""
@@ -70,14 +81,18 @@ class RowTable:
         """[N, 2] slots to the first one's row less the second's, [N, dim]."""
         return self.gather(pairs[:, 0]).sub_(self.gather(pairs[:, 1]))
 
+    def places_to_read(self, is_needed: Tensor) -> Tensor:
+        """Flat indices, of at least the true places. Here all, so that the shape is fixed."""
+        return torch.arange(is_needed.numel(), device=self.device)
+
     def if_trained(self, slots: Tensor) -> Tensor:
         """The slots, with BLANK for those whose rows no step has moved."""
         return slots * (self.energy[slots] > 0)
 
     def assign(self, slots: Tensor, rows: Tensor) -> None:
-        """Replace the rows of distinct slots."""
+        """Replace the rows of distinct slots. BLANK may pad them, and stays zero."""
         index = slots.long()
-        self.values.index_copy_(0, index, rows)
+        self.values.index_copy_(0, index, rows)[BLANK].zero_()
         self.changed.index_fill_(0, index, True)
 
     def dots(self, slots: Tensor, queries: Tensor) -> Tensor:
@@ -93,21 +108,22 @@ class RowTable:
     def descend(self, gradient: RowGradient, rate: float) -> None:
         """One step of row-wise Adagrad, on the sum of each row's gradients. BLANK stays zero."""
         slots = gradient.slots.reshape(-1).long()
-        coefficients = gradient.coefficients * (gradient.slots != BLANK)
-        each = (coefficients[:, :, None] * gradient.directions[:, None]).flatten(0, 1)
-        # Sum at one mention of each slot. Unlike `unique`, this keeps shapes fixed.
+        each = (gradient.coefficients[:, :, None] * gradient.directions[:, None]).flatten(0, 1)
+        # Sum at whichever mention of a slot is written last. Unlike `unique`, this keeps shapes
+        # fixed. Padding is not summed, because atomic additions to one row wait for each other.
         mentions = torch.arange(len(slots), dtype=torch.int32, device=self.device)
-        owners = self._scratch.scatter_reduce_(0, slots, mentions, "amax").index_select(0, slots)
-        self._scratch.index_fill_(0, slots, 0)
+        owners = self._scratch.scatter_(0, slots, mentions).index_select(0, slots)
+        owners = owners.where(slots != BLANK, mentions)
         summed = torch.zeros_like(each).index_add_(0, owners, each).index_select(0, owners)
         energy = ENERGY_MEMORY * self.energy[slots] + summed.square().mean(1)
-        self.energy.index_copy_(0, slots, energy)
-        step = rate * summed * (energy + ENERGY_FLOOR).rsqrt()[:, None]
-        self.assign(slots, self.gather(slots) - step)
+        self.energy.index_copy_(0, slots, energy)[BLANK].zero_()
+        step = summed.mul_((energy + ENERGY_FLOOR).rsqrt_()[:, None])
+        self.assign(slots, self.gather(slots).sub_(step, alpha=rate))
 
+    @allocating
     def packed(self, slots: Array, keys: Array) -> PackedRows:
         """A row is the vector, then its energy."""
-        index = torch.from_numpy(slots).to(self.device)
+        (index,) = upload([slots], self.device)
         rows = torch.cat([self.gather(index), self.energy[index, None]], 1)
         return PackedRows.of_equal_rows(keys, rows.cpu().numpy())
 
@@ -120,17 +136,19 @@ class RowTable:
     def mark_stored(self) -> None:
         self.changed.zero_()
 
+    @allocating
     def restore(self, slots: Array, run: PackedRows, *, is_stored: bool) -> None:
         """The reverse of `packed`. Unless the rows are stored, the next commit will hold them."""
-        rows = torch.from_numpy(run.data.view(np.float32).reshape(len(slots), -1))
-        index, rows = torch.from_numpy(slots).to(self.device).long(), rows.to(self.device)
+        values = run.data.view(np.float32).reshape(len(slots), -1)
+        index, rows = upload([slots.astype(np.int64), values], self.device)
         self.values.index_copy_(0, index, rows[:, :-1])
         self.energy.index_copy_(0, index, rows[:, -1])
         self.changed.index_fill_(0, index, not is_stored)
 
+    @allocating
     def wipe(self, slots: Array) -> None:
         """Leave nothing for the slots' next owners."""
-        index = torch.from_numpy(slots).to(self.device).long()
+        (index,) = upload([slots.astype(np.int64)], self.device)
         for column in self.values, self.energy, self.changed:
             column.index_fill_(0, index, 0)
 
@@ -141,7 +159,8 @@ class RowTable:
         return embedding_bag(slots, self.values, per_sample_weights=weights, mode="sum")
 
     def _grown_length(self, slots: int) -> int:
-        return max(slots, 2 * len(self.values))
+        growth = 4 if self.values.nbytes < SMALL_TABLE_BYTES else 2
+        return max(slots, growth * len(self.values), FIRST_DEVICE_ROWS)
 
     def _zeros(self, shape: tuple[int, ...], dtype: type[np.generic]) -> Tensor:
         return torch.from_numpy(np.zeros(0, dtype)).new_zeros(shape, device=self.device)
@@ -157,6 +176,9 @@ class CpuRowTable(RowTable):
         out = self._zeros((len(pairs), self.values.shape[1]), np.float32)
         cpu_rows.differences(self.values.numpy(), _array(pairs), out.numpy())
         return out
+
+    def places_to_read(self, is_needed: Tensor) -> Tensor:
+        return is_needed.flatten().nonzero()[:, 0]
 
     def assign(self, slots: Tensor, rows: Tensor) -> None:
         table, changed = self.values.numpy(), self.changed.numpy()

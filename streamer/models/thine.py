@@ -32,10 +32,9 @@ class Thine(DistancePreset):
         firsts = torch.cat([source.expand_as(candidates), starts.flatten(1)], 1)
         seconds = torch.cat([candidates, ends.flatten(1)], 1)
         is_pair = seconds != BLANK
-        is_pair[:, : candidates.shape[1]] = True
-        # Most places are padding, so rows are read only for the others.
-        places = is_pair.flatten().nonzero()[:, 0]
-        pairs = torch.stack([firsts.take(places), seconds.take(places)], 1)
+        is_pair[:, : candidates.shape[1]].fill_(True)
+        places = self.vectors.places_to_read(is_pair)
+        pairs = torch.stack([(firsts * is_pair).take(places), seconds.take(places)], 1)
         differences = self.vectors.differences(pairs)
         closeness = differences.new_zeros(is_pair.shape)
         closeness.put_(places, -differences.norm(dim=1).square_())

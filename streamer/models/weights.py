@@ -3,7 +3,8 @@
 `torch.optim` takes over a second to load, and cannot grow a parameter when a relation appears.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -53,7 +54,9 @@ class Weights:
         parts = [tensor.flatten() for tensor in shared.values()]
         self.values = torch.cat(parts or [torch.zeros(0, dtype=torch.float32)]).to(device)
         self._moments = self.values.new_zeros(2, len(self.values))
-        self._steps = 0
+        # On the device, because a replayed step runs no Python.
+        self._steps = torch.zeros((), dtype=torch.int64, device=device)
+        self._memories = self.values.new_tensor([MEAN_MEMORY, SQUARE_MEMORY], dtype=torch.float64)
 
     @property
     def relations(self) -> int:
@@ -62,8 +65,9 @@ class Weights:
     def reserve(self, relations: int) -> None:
         if self._row_width and relations > self.relations:
             padding = 0, (relations - self.relations) * self._row_width
-            self.values = torch.nn.functional.pad(self.values, padding)
-            self._moments = torch.nn.functional.pad(self._moments, padding)
+            self.values, self._moments = (
+                torch.nn.functional.pad(each, padding) for each in (self.values, self._moments)
+            )
 
     def named(self, values: Tensor) -> dict[str, Tensor]:
         """The parts of `values`. Relation tables end in one more row, of zeros, for any other."""
@@ -83,12 +87,12 @@ class Weights:
         self.values.addcmul_(self.values, decays, value=-rate * WEIGHT_DECAY)
 
     def descend(self, gradient: Tensor, rate: float) -> None:
-        self._steps += 1
+        mean_share, square_share = self._count_step()
         mean, square = self._moments
         mean.lerp_(gradient, 1 - MEAN_MEMORY)
         square.lerp_(gradient.square(), 1 - SQUARE_MEMORY)
-        spread = (square / (1 - SQUARE_MEMORY**self._steps)).sqrt_().add_(EPSILON)
-        step, start = mean / spread.mul_(1 - MEAN_MEMORY**self._steps), 0
+        spread = (square / square_share).sqrt_().add_(EPSILON)
+        step, start = mean / spread.mul_(mean_share), 0
         for name, shape in self._shapes.items():
             part, start = slice(start, start + shape.numel()), start + shape.numel()
             if name in self._layers:
@@ -96,15 +100,27 @@ class Weights:
                 step[part] = LAYER_STEP * _evened(ahead).flatten()
         self.values.sub_(step, alpha=rate)
 
+    @contextmanager
+    def undone_unless(self, mask: Tensor | None) -> Iterator[None]:
+        """A step within this block counts only if `mask` is true, which the host never reads."""
+        before = [] if mask is None else [(mask, each, each.clone()) for each in self.tensors()]
+        yield
+        for is_kept, tensor, old in before:
+            torch.where(is_kept, tensor, old, out=tensor)
+
+    def tensors(self) -> list[Tensor]:
+        """All that a step changes."""
+        return [self.values, self._moments, self._steps]
+
     def arrays(self) -> dict[str, Array]:
-        state = {
-            "weights": self.values,
-            "moments": self._moments,
-            "steps": torch.tensor(self._steps),
-        }
-        return {name: tensor.cpu().numpy() for name, tensor in state.items()}
+        state = zip(("weights", "moments", "steps"), self.tensors(), strict=True)
+        return {name: tensor.cpu().numpy() for name, tensor in state}
 
     def restore(self, arrays: Mapping[str, Array]) -> None:
         self.values = self.values.new_tensor(arrays["weights"])
         self._moments = self.values.new_tensor(arrays["moments"])
-        self._steps = int(arrays["steps"])
+        self._steps.fill_(int(arrays["steps"]))
+
+    def _count_step(self) -> tuple[Tensor, ...]:
+        """Returns the share of each moment that gradients have filled since its start at zero."""
+        return (1 - self._memories ** self._steps.add_(1)).unbind()

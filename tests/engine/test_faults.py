@@ -7,7 +7,8 @@ import pytest
 from streamer import DivergedError, StateError
 from streamer.engine.batching import SMALLEST
 from streamer.graph.graph import Graph
-from streamer.models.model import MOST_SKIPS_IN_A_ROW, Model
+from streamer.models.model import Model
+from streamer.models.progress import MOST_SKIPS_IN_A_ROW
 from streamer.snapshots.export import export
 from tests.helpers import bits_of, engine, exported, shop, vectors_of
 

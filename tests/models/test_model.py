@@ -5,7 +5,8 @@ from numpy.testing import assert_allclose, assert_equal
 
 from streamer.errors import DivergedError, SettingsError
 from streamer.examples import BLANK
-from streamer.models.model import MOST_SKIPS_IN_A_ROW, choose_device
+from streamer.models.device import choose_device
+from streamer.models.progress import MOST_SKIPS_IN_A_ROW
 from tests.models.helpers import (
     NODES,
     RELATIONS,

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from streamer.examples import BLANK, Reach, Surroundings
+from streamer.models.device import upload
 
 Array = NDArray[Any]
 
@@ -109,7 +110,7 @@ def _edges(own: Array, links: Links, kind: Array, device: torch.device) -> Edges
     age[place], groups[place] = links.age, group
     group_own = np.concatenate([place[:loops], places[len(kind) :]])
     arrays = own, source, age, groups, block_kind, group_own, group_centre, group_kind, place
-    return Edges._make([*(torch.from_numpy(each).to(device) for each in arrays), links])
+    return Edges._make([*upload(arrays, device), links])
 
 
 def _in_blocks(kinds: Array) -> tuple[Array, Array]:
