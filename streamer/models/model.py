@@ -125,7 +125,8 @@ class Model:
     def learn(self, arrays: Examples[Array], lesson: Lesson | None = None) -> None:
         """One step: the vectors learn from every event, the weights from those with features."""
         self.weights.reserve(int(arrays.relation.max()) + 1)
-        further, sample = self._encoding_step(), with_features(arrays)
+        further = self._encoding_step()
+        sample = with_features(arrays) if arrays.vectors_only.any() else arrays
 
         def step(examples: Examples[Tensor], featured: Examples[Tensor] | None = None) -> Tensor:
             weights = self.weights.named(self.weights.values)
@@ -287,7 +288,7 @@ class Model:
         loss = losses @ (examples.weight / examples.weight.sum())
         # A preset may have no shared weights.
         gradient = torch.autograd.grad(loss, values)[0] if len(values) else values.detach()
-        return loss, gradient, log_intensity.detach()
+        return loss.detach(), gradient, log_intensity.detach()
 
     def _tensors(self, block: Block) -> Any:
         return type(block)(*upload(block, self.device))

@@ -19,7 +19,7 @@ OnScores = Callable[[Examples[Array], Array], None]
 
 def outcome_of(is_sound: Tensor, *loss_and_scores: Tensor) -> Tensor:
     """One tensor, so that one copy brings it to the host."""
-    return torch.cat([each.detach().reshape(-1) for each in (is_sound.float(), *loss_and_scores)])
+    return torch.cat([each.reshape(-1) for each in (is_sound, *loss_and_scores)])
 
 
 class Progress:
