@@ -3,6 +3,7 @@
 A step is hundreds of small kernels, and Python takes far longer to launch them than they run.
 """
 
+import logging
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
@@ -13,6 +14,8 @@ import torch
 from torch import Tensor
 
 from streamer.models.device import Array, Form, Parcel
+
+log = logging.getLogger(__name__)
 
 # A named tuple of arrays, such as `Examples`, in which rows of zeros change no result.
 Block = tuple[Array, ...]
@@ -76,7 +79,12 @@ class Replayer:
         if not self._stream or recording.runs <= RUNS_BEFORE_CAPTURE:
             return step(*recording.inputs)
         if not recording.graph:
-            recording.graph, recording.output = self._capture(step, recording.inputs)
+            try:
+                recording.graph, recording.output = self._capture(step, recording.inputs)
+            except RuntimeError as error:  # A capture runs nothing, so nothing is half done.
+                log.warning("Steps will be slower, because CUDA graphs failed: %s", error)
+                self._stream = None
+                return step(*recording.inputs)
         recording.graph.replay()
         self.replays += 1
         return recording.output

@@ -88,6 +88,17 @@ def test_a_size_that_keeps_coming_is_replayed(preset):
     assert model.replayer.replays == kinds * (STEPS - replay.RUNS_BEFORE_CAPTURE)
 
 
+def test_steps_go_on_where_they_cannot_be_captured(monkeypatch, caplog):
+    def refuse(*_):
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    model = replaying()
+    monkeypatch.setattr(model.replayer, "_stream", object())
+    monkeypatch.setattr(model.replayer, "_capture", refuse)
+    assert_agree(train(model), train(new_model()))
+    assert caplog.text.count("CUDA graphs failed") == 1
+
+
 @pytest.mark.parametrize("featured", [slice(0), slice(None, None, 3)], ids=["none", "a third"])
 def test_only_events_with_features_train_the_weights(featured):
     def change(examples):
