@@ -14,14 +14,14 @@ from streamer.engine.housekeeping import Housekeeping
 from streamer.engine.node_records import MOST_WAITING, NodeRecords
 from streamer.engine.ranking import LiveRanking
 from streamer.engine.rehearsal import ENCODED_WALKS, LESSON_SIZE, RehearsalCredit
-from streamer.engine.removals import Removals
+from streamer.engine.removals import Removals, bring_in, erased_nodes
 from streamer.engine.residence import Residence
 from streamer.engine.timings import Timings
 from streamer.engine.trainer import Trainer
 from streamer.events import EventBatch, NodeBatch
 from streamer.examples import BLANK, Lesson
 from streamer.graph.graph import Graph
-from streamer.graph.ids import packed_ids, texts_of
+from streamer.graph.ids import texts_of
 from streamer.graph.schema import UNKNOWN, Relation
 from streamer.kernels import Array
 from streamer.models.device import choose_device
@@ -219,7 +219,7 @@ class Learner:
                 others = rivals[start * each : stop * each]
             within = removals.within(start, stop)
             if within and len(self.residence):
-                self._bring_in(removals.with_added(start, stop))
+                bring_in(self.graph, self.residence, removals.with_added(start, stop))
             with self.residence.hosting():
                 with self.timings.of("graph"):
                     probes = self.graph.learn(
@@ -249,39 +249,20 @@ class Learner:
                 self._erased.append(rows[self._erase(events)])
             else:
                 if len(self.residence):
-                    self._bring_in(events)
+                    bring_in(self.graph, self.residence, events)
                 self.graph.remove(events)
             if is_checked and len(self.graph.returning) and self.housekeeping.is_full():
                 self.close_batch()
 
-    def _bring_in(self, events: EventBatch) -> None:
-        """Slots for the events' nodes, in order. A removal brings nodes back, but creates none."""
-        src_type, _, dst_type = self.graph.names_of(events)
-        ends, rows = (
-            ((src_type, events.src), (dst_type, events.dst)),
-            np.flatnonzero(events.is_removal),
-        )
-        wanted = np.ones((2, len(events)), np.bool_)
-        wanted[:, rows] = [
-            self.residence.is_spilled(kind[rows], ids.take(rows)) for kind, ids in ends
-        ]
-        self.graph.intern(*(texts_of(*end) for end in ends), wanted=wanted)
-
     def _erase(self, events: EventBatch) -> Array:
         """Returns the rows that found a node; of those that name the same one, the first."""
-        types = self.graph.names_of(events)[0]
-        names = packed_ids(types, events.src, types).values()
-        rows = np.array(
-            sorted({name: row for row, name in reversed(list(enumerate(names)))}.values())
-        )
-        types, ids = types[rows], events.src.take(rows)
+        rows, types, ids = erased_nodes(self.graph, events)
         slots = self.graph.ids.look_up(texts_of(types, ids))
-        is_found = (slots != BLANK) | self.residence.forget_spilled(types, ids)
+        found: Array = rows[(slots != BLANK) | self.residence.forget_spilled(types, ids)]
         if len(slots := slots[slots != BLANK]):
             self.batch.mask(slots)
             self.records.waiting[np.isin(self.records.waiting, slots)] = BLANK
             self.residence.forget(slots)
-        found: Array = rows[is_found]
         return found
 
     def _submit(self, stage: str, step: Callable[..., object], *arguments: object) -> None:

@@ -4,8 +4,12 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
 
+from streamer.engine.residence import Residence
 from streamer.events import EventBatch
+from streamer.graph.graph import Graph
+from streamer.graph.ids import texts_of
 from streamer.kernels import Array
 
 # Removals bring spilled nodes back but fill no batch, so the limit on nodes is checked this often.
@@ -50,3 +54,21 @@ class Removals:
 
     def _part(self, start: int, stop: int) -> slice:
         return slice(*self._follows.searchsorted((start, stop)))
+
+
+def bring_in(graph: Graph, residence: Residence, events: EventBatch) -> None:
+    """Slots for the events' nodes, in order. A removal brings nodes back, but creates none."""
+    src_type, _, dst_type = graph.names_of(events)
+    ends = (src_type, events.src), (dst_type, events.dst)
+    rows, wanted = np.flatnonzero(events.is_removal), np.ones((2, len(events)), np.bool_)
+    wanted[:, rows] = [residence.is_spilled(types[rows], ids.take(rows)) for types, ids in ends]
+    graph.intern(*(texts_of(*end) for end in ends), wanted=wanted)
+
+
+def erased_nodes(graph: Graph, erasures: EventBatch) -> tuple[Array, Array, pa.Array]:
+    """Of each distinct node: the first row that names it, its type and its id."""
+    types, first_rows = graph.names_of(erasures)[0], dict[tuple[int, str], int]()
+    for row, node in enumerate(zip(types.tolist(), erasures.src.to_pylist(), strict=True)):
+        first_rows.setdefault(node, row)
+    rows = np.array(list(first_rows.values()))
+    return rows, types[rows], erasures.src.take(rows)
