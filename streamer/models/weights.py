@@ -74,7 +74,8 @@ class Weights:
         sizes = [shape.numel() for shape in self._shapes.values()]
         *shared, rows = torch.split(values, [*sizes, len(values) - self._shared_size])
         padded = torch.nn.functional.pad(rows, (0, self._row_width))
-        table = padded.view(self.relations + 1, self._row_width)
+        # By `values` alone: another thread may hold a copy from before the weights grew.
+        table = padded.view(len(padded) // max(self._row_width, 1) or 1, self._row_width)
         columns = torch.split(table, list(self._widths.values()), 1) if self._widths else ()
         shaped = [
             part.view(shape) for part, shape in zip(shared, self._shapes.values(), strict=True)

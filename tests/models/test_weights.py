@@ -58,3 +58,10 @@ def test_a_layer_moves_about_as_far_along_a_weak_direction_as_along_a_strong_one
     weights.descend(torch.diag(torch.tensor([100.0, -20.0, 4.0])).flatten(), RATE)
     moved = -weights.named(weights.values)["layer"] / (RATE * LAYER_STEP)
     assert_close(moved, torch.diag(torch.tensor([1.0, -1.0, 1.0])), rtol=0.35, atol=0)
+
+
+def test_a_copy_from_before_a_new_relation_still_has_its_parts():
+    weights = new_weights(relations=2)
+    copy = weights.values.clone()  # as a scrape of the metrics takes, on its own thread
+    weights.reserve(5)
+    assert weights.named(copy)["gain"].shape == (3, 2)
