@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from streamer.examples import BLANK, Examples
-from streamer.models.preset import FIRST_LENGTH, Named, Preset, RowSteps, logistic_losses
+from streamer.models.preset import FIRST_LENGTH, Losses, Named, Preset, RowSteps, logistic_losses
 from streamer.models.rows import RowGradient, dense_gradient, row_table
 from streamer.models.weights import Weights
 
@@ -83,23 +83,21 @@ class DistancePreset(Preset):
         median = stored.median() if len(stored) else stored.new_zeros(())
         return decay_of(median).expand(self.relations, 1)
 
-    def losses(self, weights: Named, examples: Examples[Tensor]) -> tuple[Tensor, Tensor]:
-        log_intensity = self._plain(weights, examples)
-        return _losses(log_intensity, examples), log_intensity
-
-    def row_gradients(self, weights: Named, examples: Examples[Tensor], share: Tensor) -> RowSteps:
-        (values, to_rows), slots = self.geometry(examples), self.decaying(examples)
+    def losses(self, weights: Named, examples: Examples[Tensor]) -> Losses:
+        (values, to_vectors), slots = self.geometry(examples), self.decaying(examples)
         values, stored = values.requires_grad_(), self.decays.gather(slots).requires_grad_()
         log_intensity = self.intensity(weights, examples, values, decay_of(stored[:, :, 0]))
-        loss = _losses(log_intensity, examples) @ share
-        by_value, by_decay = torch.autograd.grad(loss, [values, stored])
-        return [(self.vectors, to_rows(by_value)), (self.decays, dense_gradient(slots, by_decay))]
+        # A blank negative only means that there was no node to draw.
+        each = logistic_losses(log_intensity, examples.candidates[:, 1:] != BLANK)
+
+        def to_rows(by_value: Tensor, by_decay: Tensor) -> RowSteps:
+            return [
+                (self.vectors, to_vectors(by_value)),
+                (self.decays, dense_gradient(slots, by_decay)),
+            ]
+
+        return Losses(each, log_intensity, [values, stored], to_rows)
 
     def _plain(self, weights: Named, examples: Examples[Tensor]) -> Tensor:
         decay = decay_of(self.decays.gather(self.decaying(examples))[:, :, 0])
         return self.intensity(weights, examples, self.geometry(examples).values, decay)
-
-
-def _losses(log_intensity: Tensor, examples: Examples[Tensor]) -> Tensor:
-    """A blank negative only means that there was no node to draw."""
-    return logistic_losses(log_intensity, examples.candidates[:, 1:] != BLANK)

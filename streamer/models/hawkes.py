@@ -22,7 +22,7 @@ from streamer.examples import (
     Walks,
 )
 from streamer.models.mean import OWN_SHARE, MeanEncoder
-from streamer.models.preset import FIRST_LENGTH, Named, Preset, RowSteps, logistic_losses
+from streamer.models.preset import FIRST_LENGTH, Losses, Named, Preset, RowSteps, logistic_losses
 from streamer.models.query import PARTS, Query, decay_exponents, query_of, weight_widths
 from streamer.models.rows import RowGradient, RowTable, dense_gradient, row_table
 from streamer.models.weights import Weights
@@ -63,7 +63,8 @@ def intensity(
     vector_term = targets.dots(examples.candidates, query.whole)
     # f sees the vectors but does not train them: it would lean on excitation and starve them.
     with torch.no_grad():
-        by_part = [targets.dots(examples.candidates, part) for part in (query.own, query.history)]
+        parts = query.own, query.history
+        by_part = [targets.plain_dots(examples.candidates, part) for part in parts]
         products = torch.stack([*by_part, vector_term], 2)
         inputs = torch.cat([(1 + examples.candidate_features).log_(), products], 2)
         of_source = (1 + examples.source_features).log_().mul_(INPUT_SCALE)
@@ -78,7 +79,7 @@ def intensity(
 
 
 def _softmax_losses(scores: Tensor) -> Tensor:
-    return -scores.log_softmax(1)[:, 0]
+    return -scores.T.log_softmax(0)[0]  # along a short last axis, a CPU takes eight times as long
 
 
 def network_losses(log_intensity: Tensor) -> Tensor:
@@ -121,23 +122,29 @@ class Hawkes(Preset):
     def target_vectors(self, slots: Tensor) -> Tensor:
         return self.targets.gather(slots)
 
-    def losses(self, weights: Named, examples: Examples[Tensor]) -> tuple[Tensor, Tensor]:
-        log_intensity, term = self.score(weights, examples)
-        return network_losses(log_intensity) + vector_losses(term, examples.repeats), log_intensity
-
-    def row_gradients(self, weights: Named, examples: Examples[Tensor], share: Tensor) -> RowSteps:
+    def losses(self, weights: Named, examples: Examples[Tensor]) -> Losses:
         """The nodes of meta-path instances are left alone: they are many, and gain little."""
         own = self._own(examples).requires_grad_()
-        query = query_of(weights, examples, own, self.targets)
-        term = self.targets.dots(examples.candidates, query.whole)
-        loss = vector_losses(term, examples.repeats) @ share
-        by_own, by_term, by_query = torch.autograd.grad(loss, [own, term, query.whole])
-        moved = examples.candidates * ~examples.stands_in
-        return [
-            (self.sources, dense_gradient(examples.source, by_own)),
-            (self.targets, RowGradient(moved, by_term, query.whole.detach())),
-            (self.targets, RowGradient(examples.history, query.history_weights, by_query)),
-        ]
+        query, log_intensity = query_of(weights, examples, own, self.targets), None
+        if examples.source_features.shape[1]:
+            log_intensity, term = intensity(weights, examples, query, self.targets)
+            each = network_losses(log_intensity) + vector_losses(term, examples.repeats)
+        else:
+            term = self.targets.dots(examples.candidates, query.whole)
+            each = vector_losses(term, examples.repeats)
+
+        def to_rows(by_own: Tensor, by_term: Tensor, by_query: Tensor) -> RowSteps:
+            moved, by_entry = (
+                examples.candidates * ~examples.stands_in,
+                query.history_weights.detach(),
+            )
+            return [
+                (self.sources, dense_gradient(examples.source, by_own)),
+                (self.targets, RowGradient(moved, by_term, query.whole.detach())),
+                (self.targets, RowGradient(examples.history, by_entry, by_query)),
+            ]
+
+        return Losses(each, log_intensity, [own, term, query.whole], to_rows)
 
     def path_logits(self, weights: Named) -> Tensor:
         return weights["path"]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from streamer.examples import BLANK, Neighbourhoods
+from streamer.examples import Neighbourhoods
 from streamer.models.rows import RowTable
 
 OWN_SHARE = 0.07
@@ -29,7 +29,7 @@ class MeanEncoder:
         published.assign(sample.centre, self.mixed(sample, own, published))
 
     def mixed(self, sample: Neighbourhoods[Tensor], own: Tensor, published: RowTable) -> Tensor:
-        mass = sample.degree.clamp(min=1).sqrt_().rsqrt_() * (sample.neighbours != BLANK)
+        mass = sample.degree.clamp(min=1).sqrt_().rsqrt_() * sample.neighbours.sign()
         around = published.weighted_sums(sample.neighbours, (1 - OWN_SHARE) * normalize(mass, p=1))
         centred = own - self.centre
         share = OWN_SHARE / centred.norm(dim=1, keepdim=True).clamp(min=LEAST_LENGTH)

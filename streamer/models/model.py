@@ -38,17 +38,17 @@ def _is_sound(steps: RowSteps, further: EncodingStep | None, *others: Tensor) ->
     return torch.stack([each @ each for each in flat]).sum().isfinite()
 
 
-def _for_vectors(arrays: Examples[Array]) -> Examples[Array]:
-    """Without the features, which are most of a batch's bytes, and with weights of mean 1.
-
-    Rows take the sum of their gradients, which thus does not depend on the size of the batch.
-    """
-    weight = torch.from_numpy(arrays.weight)
+def _without_features(arrays: Examples[Array]) -> Examples[Array]:
+    """Features are most of a batch's bytes."""
     return arrays._replace(
-        weight=(weight / weight.mean()).numpy(),
         source_features=arrays.source_features[..., :0],
         candidate_features=arrays.candidate_features[..., :0],
     )
+
+
+def _gradients(loss: Tensor, leaves: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """A preset may have no shared weights, and then leaves their empty tensor unused."""
+    return torch.autograd.grad(loss, leaves, materialize_grads=True)
 
 
 class Model:
@@ -126,26 +126,40 @@ class Model:
         """One step: the vectors learn from every event, the weights from those with features."""
         self.weights.reserve(int(arrays.relation.max()) + 1)
         further = self._encoding_step()
-        sample = with_features(arrays) if arrays.vectors_only.any() else arrays
+        # Rows take the sum of their gradients, which thus does not depend on the size of the batch.
+        weight = torch.from_numpy(arrays.weight)
+        arrays = arrays._replace(weight=(weight / weight.mean()).numpy())
+        is_sampled = bool(arrays.vectors_only.any())
+        sample = with_features(arrays) if is_sampled else arrays
 
         def step(examples: Examples[Tensor], featured: Examples[Tensor] | None = None) -> Tensor:
-            weights = self.weights.named(self.weights.values)
+            values = self.weights.values.detach().requires_grad_(not is_sampled)
             if further:
                 examples = examples._replace(encoded=further.sources(arrays))
-            steps = self.preset.row_gradients(weights, examples, examples.weight)
+            losses = self.preset.losses(self.weights.named(values), examples)
+            loss = losses.each @ examples.weight
+            by_leaf = _gradients(loss, losses.leaves if is_sampled else [*losses.leaves, values])
+            steps = losses.to_rows(*by_leaf[: len(losses.leaves)])
             if further:
                 steps = further.backward(steps, lesson)
-            if not featured:
+            if featured:
+                if further:
+                    (rows,) = upload([np.flatnonzero(~arrays.vectors_only)], self.device)
+                    featured = featured._replace(encoded=examples.encoded.index_select(0, rows))
+                losses = self.preset.losses(self.weights.named(values.requires_grad_()), featured)
+                loss = losses.each @ featured.weight
+                by_leaf = _gradients(loss, [values])
+            elif is_sampled:
                 return outcome_of(self._descend(_is_sound(steps, further), steps, further))
-            if further:
-                (rows,) = upload([np.flatnonzero(~arrays.vectors_only)], self.device)
-                featured = featured._replace(encoded=examples.encoded.index_select(0, rows))
-            loss, by_weight, log_intensity = self._weight_gradient(featured)
+            assert losses.log_intensity is not None
+            total = (featured or examples).weight.sum()
+            loss, by_weight = loss.detach() / total, by_leaf[-1] / total
             is_sound = _is_sound(steps, further, loss, by_weight)
             self._descend(is_sound, steps, further, by_weight)
-            return outcome_of(is_sound, loss, log_intensity)
+            return outcome_of(is_sound, loss, losses.log_intensity.detach())
 
-        self._train("learn", step, [_for_vectors(arrays), *([sample] if sample else [])], sample)
+        blocks = [_without_features(arrays), sample] if is_sampled else [arrays]
+        self._train("learn", step, [block for block in blocks if block], sample)
 
     @allocating
     def rehearse(
@@ -280,15 +294,6 @@ class Model:
                 self.weights.decay(by_weight, self.settings.model.weight_rate)
                 self.weights.descend(by_weight, self.settings.model.weight_rate)
         return is_sound
-
-    def _weight_gradient(self, examples: Examples[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        """The mean loss, its gradient, and the log-intensities."""
-        values = self.weights.values.detach().requires_grad_()
-        losses, log_intensity = self.preset.losses(self.weights.named(values), examples)
-        loss = losses @ (examples.weight / examples.weight.sum())
-        # A preset may have no shared weights.
-        gradient = torch.autograd.grad(loss, values)[0] if len(values) else values.detach()
-        return loss.detach(), gradient, log_intensity.detach()
 
     def _tensors(self, block: Block) -> Any:
         return type(block)(*upload(block, self.device))

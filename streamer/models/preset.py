@@ -1,7 +1,8 @@
 """What a model preset gives to `Model`, which decides whether a step is taken, and takes it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from torch import Tensor
 from torch.nn.functional import softplus
@@ -14,6 +15,13 @@ FIRST_LENGTH = 0.3
 
 RowSteps = list[tuple[RowTable, RowGradient]]
 Named = Mapping[str, Tensor]
+
+
+class Losses(NamedTuple):
+    each: Tensor  # [B], differentiable in the weights and in the leaves
+    log_intensity: Tensor | None  # [B, C]; only sure to be there for examples with features
+    leaves: list[Tensor]  # all that the losses take from rows
+    to_rows: Callable[..., RowSteps]  # takes the gradient of each leaf
 
 
 class Preset(ABC):
@@ -41,12 +49,8 @@ class Preset(ABC):
     def target_vectors(self, slots: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def losses(self, weights: Named, examples: Examples[Tensor]) -> tuple[Tensor, Tensor]:
-        """Each event's loss, differentiable in the weights, and the log-intensities."""
-
-    @abstractmethod
-    def row_gradients(self, weights: Named, examples: Examples[Tensor], share: Tensor) -> RowSteps:
-        """Of the sum of the events' losses, each times its `share`."""
+    def losses(self, weights: Named, examples: Examples[Tensor]) -> Losses:
+        """Examples with no columns of features give the same gradients of rows."""
 
     @abstractmethod
     def path_logits(self, weights: Named) -> Tensor:

@@ -1,6 +1,6 @@
 """A table with a vector per node. Every gather and every update of rows goes through here."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from streamer.examples import BLANK
-from streamer.kernels import Array, aligned_zeros, grown_length
+from streamer.kernels import Array, aligned_zeros, with_room
 from streamer.models import cpu_rows
 from streamer.models.device import allocating, upload
 from streamer.packed import PackedRows, runs_by_key
@@ -39,8 +39,8 @@ def dense_gradient(slots: Tensor, gradients: Tensor) -> RowGradient:
     return RowGradient(column, gradients.new_ones(column.shape), gradients.reshape(len(column), -1))
 
 
-def _array(tensor: Tensor) -> Array:
-    return tensor.detach().contiguous().numpy()
+def _array(tensor: Tensor, dtype: type[np.generic] = np.float32) -> Array:
+    return np.ascontiguousarray(tensor.numpy(force=True), dtype)
 
 
 class RowTable:
@@ -65,7 +65,8 @@ class RowTable:
     def reserve(self, slots: int) -> None:
         if slots <= len(self.values):
             return
-        length = self._grown_length(slots)
+        growth = 4 if self.values.nbytes < SMALL_TABLE_BYTES else 2
+        length = max(slots, growth * len(self.values), FIRST_DEVICE_ROWS)
         values = self._zeros((length, self.values.shape[1]), np.float32)
         energy, changed = self._zeros((length,), np.float32), self._zeros((length,), np.bool_)
         scratch = self._zeros((length,), np.int32)
@@ -97,11 +98,15 @@ class RowTable:
 
     def dots(self, slots: Tensor, queries: Tensor) -> Tensor:
         """⟨row of slots[n, c], queries[n]⟩ as [N, C]. Differentiable in the queries."""
+        if not queries.requires_grad:
+            return self.plain_dots(slots, queries)
         result: Tensor = _Dots.apply(self, slots, queries)
         return result
 
     def weighted_sums(self, slots: Tensor, weights: Tensor) -> Tensor:
         """Σ_c weights[n, c] · row of slots[n, c] as [N, dim]. Differentiable in the weights."""
+        if not weights.requires_grad:
+            return self.plain_sums(slots, weights)
         result: Tensor = _Sums.apply(self, slots, weights)
         return result
 
@@ -158,61 +163,65 @@ class RowTable:
     def plain_sums(self, slots: Tensor, weights: Tensor) -> Tensor:
         return embedding_bag(slots, self.values, per_sample_weights=weights, mode="sum")
 
-    def _grown_length(self, slots: int) -> int:
-        growth = 4 if self.values.nbytes < SMALL_TABLE_BYTES else 2
-        return max(slots, growth * len(self.values), FIRST_DEVICE_ROWS)
-
     def _zeros(self, shape: tuple[int, ...], dtype: type[np.generic]) -> Tensor:
         return torch.from_numpy(np.zeros(0, dtype)).new_zeros(shape, device=self.device)
 
 
 class CpuRowTable(RowTable):
+    def __init__(self, dim: int, device: torch.device) -> None:
+        super().__init__(dim, device)
+        self._width = cpu_rows.width_of(dim)
+        # The same memory as `tensors`, which a conversion at every call would slow down.
+        self._arrays: Any = tuple(column.numpy() for column in self.tensors())
+
+    def reserve(self, slots: int) -> None:
+        if slots > len(self.values):
+            self._arrays = tuple(with_room(array, slots) for array in self._arrays)
+            shortest = min(map(len, self._arrays))
+            columns = (torch.from_numpy(array[:shortest]) for array in self._arrays)
+            self.values, self.energy, self.changed, self._scratch = columns
+
     def gather(self, slots: Tensor) -> Tensor:
-        out = self.values.new_empty(slots.numel(), self.values.shape[1])
-        cpu_rows.gather(self.values.numpy(), _array(slots.int()).reshape(-1), out.numpy())
-        return out.view(*slots.shape, -1)
+        table, index = self._arrays[0], _array(slots, np.int32)
+        out = np.empty((*index.shape, table.shape[1]), np.float32)
+        cpu_rows.gather(table, self._width, index.reshape(-1), out.reshape(-1, table.shape[1]))
+        return torch.from_numpy(out)
 
     def differences(self, pairs: Tensor) -> Tensor:
-        out = self._zeros((len(pairs), self.values.shape[1]), np.float32)
-        cpu_rows.differences(self.values.numpy(), _array(pairs), out.numpy())
-        return out
+        out = aligned_zeros((len(pairs), self.values.shape[1]), np.float32)
+        cpu_rows.differences(self._arrays[0], self._width, _array(pairs, np.int32), out)
+        return torch.from_numpy(out)
 
     def places_to_read(self, is_needed: Tensor) -> Tensor:
         return is_needed.flatten().nonzero()[:, 0]
 
     def assign(self, slots: Tensor, rows: Tensor) -> None:
-        table, changed = self.values.numpy(), self.changed.numpy()
-        cpu_rows.assign(table, changed, _array(slots.int()), _array(rows))
+        table, _, changed, _ = self._arrays
+        cpu_rows.assign(table, self._width, changed, _array(slots, np.int32), _array(rows))
 
     def descend(self, gradient: RowGradient, rate: float) -> None:
-        slots, first = _array(gradient.slots).reshape(-1), self._scratch.numpy()
-        following, distinct = np.empty_like(slots), np.empty_like(slots)
-        count = cpu_rows.chain_mentions(slots, first, following, distinct)
+        slots = _array(gradient.slots, np.int32)
         cpu_rows.adagrad(
-            (self.values.numpy(), self.energy.numpy(), self.changed.numpy()),
-            (first, following, distinct[:count]),
-            _array(gradient.coefficients),
-            _array(gradient.directions),
+            self._arrays,
+            self._width,
+            (slots, _array(gradient.coefficients), _array(gradient.directions)),
             (np.float32(rate), np.float32(ENERGY_MEMORY), np.float32(ENERGY_FLOOR)),
-            np.empty(self.values.shape[1], np.float32),
+            np.empty((5, slots.size), np.uint32),
         )
 
     def plain_dots(self, slots: Tensor, queries: Tensor) -> Tensor:
-        out = torch.empty(slots.shape, dtype=torch.float32)
-        cpu_rows.dots(self.values.numpy(), _array(slots), _array(queries), out.numpy())
-        return out
+        return self._by_mention(cpu_rows.dots, slots, queries, slots.shape[1])
 
     def plain_sums(self, slots: Tensor, weights: Tensor) -> Tensor:
-        out = self.values.new_empty(len(slots), self.values.shape[1])
-        cpu_rows.weighted_sums(self.values.numpy(), _array(slots), _array(weights), out.numpy())
-        return out
+        return self._by_mention(cpu_rows.weighted_sums, slots, weights, self._arrays[0].shape[1])
 
-    def _grown_length(self, slots: int) -> int:
-        return grown_length(slots, len(self.values), self.values[0].nbytes)
-
-    def _zeros(self, shape: tuple[int, ...], dtype: type[np.generic]) -> Tensor:
-        # NumPy asks for huge pages, and leaves those never written out of memory.
-        return torch.from_numpy(aligned_zeros(shape, dtype))
+    def _by_mention(
+        self, kernel: Callable[..., None], slots: Tensor, factors: Tensor, columns: int
+    ) -> Tensor:
+        index = _array(slots, np.int32)
+        room, out = np.empty((3, index.size), np.uint32), np.zeros((len(index), columns), "f4")
+        kernel(self._arrays[0], self._width, index, _array(factors), room, out)
+        return torch.from_numpy(out)
 
 
 def row_table(dim: int, device: torch.device) -> RowTable:

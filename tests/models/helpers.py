@@ -104,3 +104,8 @@ def state_of(model):
         state[name] = table.values[: NODES + 1].cpu().numpy()
         state[f"{name} energy"] = table.energy[: NODES + 1].cpu().numpy()
     return {name: array.copy() for name, array in state.items()}
+
+
+def row_steps(preset, weights, examples):
+    losses = preset.losses(weights, examples)
+    return losses.to_rows(*torch.autograd.grad(losses.each @ examples.weight, losses.leaves))

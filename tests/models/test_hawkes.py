@@ -6,7 +6,16 @@ from torch.testing import assert_close
 from streamer.examples import BLANK
 from streamer.models import hawkes, query
 from streamer.models.rows import CpuRowTable, RowTable
-from tests.models.helpers import CPU, DIM, RELATIONS, filled, new_model, random_examples, tensors
+from tests.models.helpers import (
+    CPU,
+    DIM,
+    RELATIONS,
+    filled,
+    new_model,
+    random_examples,
+    row_steps,
+    tensors,
+)
 
 
 def decayed_mean(entries, power, vectors):
@@ -114,7 +123,7 @@ def test_row_gradients_are_those_of_the_literal_formula_but_for_the_instances(in
     ]
     loss = hawkes.vector_losses(torch.stack(terms), examples.repeats) @ examples.weight
     found = {preset.sources: torch.zeros_like(u), preset.targets: torch.zeros_like(v)}
-    for table, step in preset.row_gradients(weights, examples, examples.weight):
+    for table, step in row_steps(preset, weights, examples):
         each = step.coefficients[:, :, None] * step.directions[:, None]
         found[table].index_add_(0, step.slots.flatten(), each.flatten(0, 1))
     for mine, literal in zip(found.values(), torch.autograd.grad(loss, [u, v]), strict=True):

@@ -15,6 +15,7 @@ from tests.models.helpers import (
     RELATIONS,
     new_model,
     random_examples,
+    row_steps,
     state_of,
     tensors,
 )
@@ -101,7 +102,7 @@ def test_scores_and_the_gradients_of_all_rows_follow_the_formula(preset, seed):
     scores, losses, (u, stored, _) = literally(preset, model, examples)
     assert_allclose(model.score(examples), scores.detach(), rtol=1e-4, atol=1e-5)
     weights, share = model.weights.named(model.weights.values), torch.from_numpy(examples.weight)
-    steps = model.preset.row_gradients(weights, tensors(examples), share)
+    steps = row_steps(model.preset, weights, tensors(examples))
     expected = torch.autograd.grad(losses @ share.double(), [u, stored])
     for step, gradient in zip(steps, expected, strict=True):
         assert gradient[1:].abs().max() > 0.01
@@ -112,7 +113,7 @@ def test_the_gradients_of_both_attentions_follow_the_formula():
     model, examples = scrambled("thine"), examples_for("thine")
     _, expected, (*_, leaf) = literally("thine", model, examples)
     values = model.weights.values.clone().requires_grad_()
-    losses, _ = model.preset.losses(model.weights.named(values), tensors(examples))
+    losses = model.preset.losses(model.weights.named(values), tensors(examples)).each
     assert_allclose(losses.detach(), expected.detach(), rtol=1e-4)
     (found,), (wanted,) = map(torch.autograd.grad, [losses.sum(), expected.sum()], [values, leaf])
     assert wanted.count_nonzero() == PATHS + MAX_HOPS
