@@ -43,40 +43,37 @@ def _mentions(slots: Array, room: Array) -> tuple[Array, Array, Array]:
 
 
 @kernel
-def gather(table: Array, width: Array, slots: Array, out: Array) -> None:
-    dim = len(width[0].row)
+def gather(table: Array, slots: Array, out: Array) -> None:
     for rank, slot in enumerate(slots):
-        _prefetch_ahead(table, slots, rank, dim)
+        _prefetch_ahead(table, slots, rank, table.shape[1])
         row, copy = table[slot], out[rank]
-        for axis in range(dim):
+        for axis in range(len(row)):
             copy[axis] = row[axis]
 
 
 @kernel
-def differences(table: Array, width: Array, pairs: Array, out: Array) -> None:
-    dim = len(width[0].row)
+def differences(table: Array, pairs: Array, out: Array) -> None:
     for rank in range(len(pairs)):
-        _prefetch_ahead(table, pairs[:, 1], rank, dim)
+        _prefetch_ahead(table, pairs[:, 1], rank, table.shape[1])
         first, second, difference = table[pairs[rank, 0]], table[pairs[rank, 1]], out[rank]
-        for axis in range(dim):
+        for axis in range(len(first)):
             difference[axis] = first[axis] - second[axis]
 
 
 @kernel
-def assign(table: Array, width: Array, changed: Array, slots: Array, rows: Array) -> None:
-    dim = len(width[0].row)
+def assign(table: Array, changed: Array, slots: Array, rows: Array) -> None:
     for rank, slot in enumerate(slots):
-        _prefetch_ahead(table, slots, rank, dim)
+        _prefetch_ahead(table, slots, rank, table.shape[1])
         row, new = table[slot], rows[rank]
-        for axis in range(dim):
+        for axis in range(len(row)):
             row[axis] = new[axis]
         changed[slot] = True
 
 
 @vectorised
 def dots(table: Array, width: Array, slots: Array, queries: Array, room: Array, out: Array) -> None:
-    """`out` starts as zeros."""
     dim, (named, examples, columns) = len(width[0].row), _mentions(slots, room)
+    out[:] = 0
     for rank, slot in enumerate(named):
         _prefetch_ahead(table, named, rank, dim)
         row, query, total = table[slot], queries[examples[rank]], np.float32(0)
@@ -89,14 +86,19 @@ def dots(table: Array, width: Array, slots: Array, queries: Array, room: Array, 
 def weighted_sums(
     table: Array, width: Array, slots: Array, weights: Array, room: Array, out: Array
 ) -> None:
-    """`out` starts as zeros."""
     dim, (named, examples, columns) = len(width[0].row), _mentions(slots, room)
+    cleared = 0  # rows of `out`, each just before its use, so that memory is passed over once
     for rank, slot in enumerate(named):
         _prefetch_ahead(table, named, rank, dim)
+        while cleared <= examples[rank]:
+            for axis in range(dim):
+                out[cleared, axis] = 0
+            cleared += 1
         row, total = table[slot], out[examples[rank]]
         weight = weights[examples[rank], columns[rank]]
         for axis in range(dim):
             total[axis] += weight * row[axis]
+    out[cleared:] = 0
 
 
 @inlined

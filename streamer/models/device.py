@@ -98,6 +98,11 @@ def upload(arrays: Sequence[Array], device: torch.device) -> list[Tensor]:
     return parcel.tensors
 
 
+def log_of_one_plus(values: Tensor) -> Tensor:
+    """Of inputs, which need no gradient. On a CPU, NumPy takes a quarter of torch's time."""
+    return torch.from_numpy(np.log1p(values.numpy())) if values.is_cpu else values.log1p()
+
+
 class Download:
     """A tensor on its way to the host. Later steps may overwrite the tensor."""
 

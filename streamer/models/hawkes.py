@@ -21,6 +21,7 @@ from streamer.examples import (
     Neighbourhoods,
     Walks,
 )
+from streamer.models.device import log_of_one_plus
 from streamer.models.mean import OWN_SHARE, MeanEncoder
 from streamer.models.preset import FIRST_LENGTH, Losses, Named, Preset, RowSteps, logistic_losses
 from streamer.models.query import PARTS, Query, decay_exponents, query_of, weight_widths
@@ -66,8 +67,8 @@ def intensity(
         parts = query.own, query.history
         by_part = [targets.plain_dots(examples.candidates, part) for part in parts]
         products = torch.stack([*by_part, vector_term], 2)
-        inputs = torch.cat([(1 + examples.candidate_features).log_(), products], 2)
-        of_source = (1 + examples.source_features).log_().mul_(INPUT_SCALE)
+        inputs = torch.cat([log_of_one_plus(examples.candidate_features), products], 2)
+        of_source = log_of_one_plus(examples.source_features).mul_(INPUT_SCALE)
     hidden_bias, gate_bias, output_bias = (
         weights[name].index_select(0, examples.relation)
         for name in ("hidden_bias", "gate_bias", "output_bias")

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from streamer.config import MAX_HOPS, MAX_METAPATHS
 from streamer.examples import HISTORY_KINDS, Examples
+from streamer.models.device import log_of_one_plus
 from streamer.models.preset import Named
 from streamer.models.rows import RowTable
 
@@ -62,7 +63,7 @@ def _look_up(table: Tensor, relation: Tensor, columns: Tensor) -> Tensor:
 def _decayed_weights(
     slots: Tensor, age: Tensor, decay: Tensor, logit: Tensor, gain: Tensor
 ) -> Tensor:
-    power = torch.addcmul(logit, decay, (1 + age).log_(), value=-1)
+    power = torch.addcmul(logit, decay, log_of_one_plus(age), value=-1)
     # `exp2` and `sign`, which is 0 only for BLANK, take a CPU a third as long as `exp` and `!=`.
     mass = power.mul_(LOG2_E).exp2_() * slots.sign()
     return mass * (gain / (mass.sum(1, keepdim=True) + LEAST_MASS))

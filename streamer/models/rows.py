@@ -183,13 +183,14 @@ class CpuRowTable(RowTable):
 
     def gather(self, slots: Tensor) -> Tensor:
         table, index = self._arrays[0], _array(slots, np.int32)
-        out = np.empty((*index.shape, table.shape[1]), np.float32)
-        cpu_rows.gather(table, self._width, index.reshape(-1), out.reshape(-1, table.shape[1]))
-        return torch.from_numpy(out)
+        out = self.values.new_empty(*index.shape, table.shape[1])  # unlike NumPy's, aligned
+        rows = out.numpy().reshape(-1, table.shape[1])
+        cpu_rows.gather(table, index.reshape(-1), rows)
+        return out
 
     def differences(self, pairs: Tensor) -> Tensor:
         out = aligned_zeros((len(pairs), self.values.shape[1]), np.float32)
-        cpu_rows.differences(self._arrays[0], self._width, _array(pairs, np.int32), out)
+        cpu_rows.differences(self._arrays[0], _array(pairs, np.int32), out)
         return torch.from_numpy(out)
 
     def places_to_read(self, is_needed: Tensor) -> Tensor:
@@ -197,7 +198,7 @@ class CpuRowTable(RowTable):
 
     def assign(self, slots: Tensor, rows: Tensor) -> None:
         table, _, changed, _ = self._arrays
-        cpu_rows.assign(table, self._width, changed, _array(slots, np.int32), _array(rows))
+        cpu_rows.assign(table, changed, _array(slots, np.int32), _array(rows))
 
     def descend(self, gradient: RowGradient, rate: float) -> None:
         slots = _array(gradient.slots, np.int32)
@@ -219,9 +220,9 @@ class CpuRowTable(RowTable):
         self, kernel: Callable[..., None], slots: Tensor, factors: Tensor, columns: int
     ) -> Tensor:
         index = _array(slots, np.int32)
-        room, out = np.empty((3, index.size), np.uint32), np.zeros((len(index), columns), "f4")
-        kernel(self._arrays[0], self._width, index, _array(factors), room, out)
-        return torch.from_numpy(out)
+        room, out = np.empty((3, index.size), np.uint32), self.values.new_empty(len(index), columns)
+        kernel(self._arrays[0], self._width, index, _array(factors), room, out.numpy())
+        return out
 
 
 def row_table(dim: int, device: torch.device) -> RowTable:
