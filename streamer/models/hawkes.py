@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import silu, softplus
+from torch.nn.functional import silu
 
 from streamer.config import Settings
 from streamer.examples import (
-    BLANK,
     CANDIDATE_FEATURES,
     SOURCE_FEATURES,
     Examples,
@@ -23,7 +22,15 @@ from streamer.examples import (
 )
 from streamer.models.device import log_of_one_plus
 from streamer.models.mean import OWN_SHARE, MeanEncoder
-from streamer.models.preset import FIRST_LENGTH, Losses, Named, Preset, RowSteps, logistic_losses
+from streamer.models.preset import (
+    FIRST_LENGTH,
+    Losses,
+    Named,
+    Preset,
+    RowSteps,
+    logistic_losses,
+    softplus,
+)
 from streamer.models.query import PARTS, Query, decay_exponents, query_of, weight_widths
 from streamer.models.rows import RowGradient, RowTable, dense_gradient, row_table
 from streamer.models.weights import Weights
@@ -163,7 +170,7 @@ class Hawkes(Preset):
         negatives = self.targets.gather(walks.negatives).requires_grad_()
         near = self.targets.dots(walks.hops, start)
         far = start.view(len(negatives), -1, start.shape[1]) @ negatives.transpose(1, 2)
-        each = softplus(far.logsumexp(2).view(-1, 1) - near) * (walks.hops != BLANK)
+        each = softplus(far.logsumexp(2).view(-1, 1) - near) * walks.hops.sign()
         by_hop = 1 / torch.arange(1, 1 + near.shape[1], dtype=near.dtype, device=near.device)
         loss = (each @ (by_hop / by_hop.sum())).sum()
         by_start, by_negative, by_near = torch.autograd.grad(loss, [start, negatives, near])
