@@ -15,8 +15,9 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.machine import GB, Usage, describe_machine, measure
-from benchmarks.speed import STREAMER, WARM_UP_EVENTS
+from benchmarks.speed import WARM_UP_EVENTS
 from benchmarks.speed_stream import EVENTS_PER_BATCH, speed_stream
+from benchmarks.timed_run import STREAMER
 from streamer.generate import write_events
 
 Batch = pa.RecordBatch

@@ -4,21 +4,18 @@ Run it as `python -m benchmarks.gpu`. With no GPU, the CPU runs what it can, on 
 TMPDIR chooses the disk that the state is written to.
 """
 
-import json
 import subprocess
 import sys
-import tempfile
-import time
 from importlib.util import find_spec
 from pathlib import Path
 
 import click
 import torch
 
-from benchmarks.machine import GB, describe_machine, measure, usable_cores
-from benchmarks.speed import WARM_UP_EVENTS, check_counts, show
+from benchmarks.machine import GB, describe_machine, usable_cores
+from benchmarks.speed import WARM_UP_EVENTS, show
 from benchmarks.speed_stream import SpeedStream, speed_stream
-from streamer.generate import write_events
+from benchmarks.timed_run import timed_run
 
 EVENTS = {"cuda": 2_000_000, "cpu": 300_000}
 # Each holds about a gigabyte of the GPU's memory.
@@ -49,31 +46,17 @@ def main(
     show("GPU", torch.cuda.get_device_name() if device == "cuda" else "none, so this is the CPU")
     show("stream", f"{len(stream.user):,} events, {stream.count_nodes():,} nodes, seed {seed}")
     show("options", " ".join(options))
-    learn(speed_stream(WARM_UP_EVENTS, seed), options)  # compiles the kernels into their cache
-    speed, figures = learn(stream, options)
-    for name, figure in figures.items():
-        show(name, figure)
+    timed_run(speed_stream(WARM_UP_EVENTS, seed), options)  # compiles the kernels into their cache
+    run = timed_run(stream, options)
+    whole, working = run.usage.wall_seconds, run.seconds_once_ready
+    show("streamer", f"{run.events_per_second:,.0f} events/s from start to exit, in {whole:.1f} s")
+    show("once ready", f"{len(stream.user) / working:,.0f} events/s, commits included")
+    show(
+        "stages", ", ".join(f"{name} {spent:.2f} s" for name, spent in run.stages.items() if spent)
+    )
+    show("GPU memory", f"{run.gpu_bytes / GB:.2f} GB held at the end")
     if peer:
-        compare_with_tgn(stream, device, speed)
-
-
-def learn(stream: SpeedStream, options: list[str]) -> tuple[float, dict[str, str]]:
-    """Events a second from process start to exit, and figures to show."""
-    with tempfile.TemporaryDirectory(prefix="streamer-benchmark-") as folder:
-        file, state, notes = (Path(folder, name) for name in ("events.parquet", "state", "notes"))
-        write_events(stream.batches(), file)
-        program = sys.executable, "-m", "benchmarks.timed_run", notes
-        usage = measure([*program, "run", file, "--state", state, *options])
-        ended_at, report = time.time(), json.loads(notes.read_text())
-        check_counts(state, stream)
-    events, whole, working = len(stream.user), usage.wall_seconds, ended_at - report["ready_at"]
-    stages = (f"{name} {spent:.2f} s" for name, spent in report["stages"].items() if spent)
-    return events / whole, {
-        "streamer": f"{events / whole:,.0f} events/s from start to exit, in {whole:.1f} s",
-        "once ready": f"{events / working:,.0f} events/s, in {working:.1f} s, commits included",
-        "stages": ", ".join(stages),
-        "GPU memory": f"{report['gpu_bytes'] / GB:.2f} GB held at the end",
-    }
+        compare_with_tgn(stream, device, run.events_per_second)
 
 
 def compare_with_tgn(stream: SpeedStream, device: str, streamer_speed: float) -> None:

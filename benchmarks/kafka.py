@@ -21,8 +21,9 @@ from kafka import KafkaProducer
 from numpy.typing import NDArray
 
 from benchmarks.machine import GB, describe_machine
-from benchmarks.speed import WARM_UP_EVENTS, check_counts, learn, show
+from benchmarks.speed import WARM_UP_EVENTS, show
 from benchmarks.speed_stream import SpeedStream, speed_stream
+from benchmarks.timed_run import check_counts, timed_run
 from streamer.service.lifecycle import Lifecycle
 from streamer.service.runner import Plan, Run
 from streamer.sources.kafka.address import parse_topics
@@ -46,7 +47,7 @@ def main(events: int, seed: int) -> None:
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # as the command does
     show("machine", describe_machine())
     stream = speed_stream(events, seed)
-    learn(speed_stream(WARM_UP_EVENTS, seed))
+    timed_run(speed_stream(WARM_UP_EVENTS, seed), [])
     with tempfile.TemporaryDirectory() as name, Broker(Path(name, "broker")) as broker:
         folder, topic = Path(name), broker.create_topic(partitions=PARTITIONS)
         fill(broker, topic, stream)

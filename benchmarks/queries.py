@@ -26,8 +26,9 @@ from numpy.typing import NDArray
 
 from benchmarks.kafka import LIVE_RATE, PARTITIONS, marker, send_live
 from benchmarks.machine import describe_machine
-from benchmarks.speed import STREAMER, show
+from benchmarks.speed import show
 from benchmarks.speed_stream import speed_stream
+from benchmarks.timed_run import STREAMER
 from streamer.generate import write_events
 from tests.broker import Broker
 from tests.service.daemon import Daemon, eventually

@@ -15,8 +15,9 @@ import click
 from benchmarks.machine import GB, describe_machine, measure
 from benchmarks.public_sets import only_option, print_markdown
 from benchmarks.soak import disk_bytes
-from benchmarks.speed import STREAMER, WARM_UP_EVENTS, learn
+from benchmarks.speed import WARM_UP_EVENTS
 from benchmarks.speed_stream import speed_stream
+from benchmarks.timed_run import STREAMER, timed_run
 from streamer.generate import write_events
 from tests.service.daemon import Daemon
 
@@ -84,7 +85,7 @@ def main(shapes: tuple[str, ...], seed: int) -> None:
             return row(SHAPES[name], seed, Path(folder))
 
     click.echo(describe_machine())
-    learn(speed_stream(WARM_UP_EVENTS, seed))  # compiles the kernels into their cache
+    timed_run(speed_stream(WARM_UP_EVENTS, seed), [])  # compiles the kernels into their cache
     print_markdown(HEADINGS, map(measured, shapes))
 
 

@@ -3,20 +3,14 @@
 Run it as `python -m benchmarks.speed`. TMPDIR chooses the disk that the state is written to.
 """
 
-import json
-import subprocess
-import sys
-import tempfile
 from importlib.util import find_spec
-from pathlib import Path
 
 import click
 
-from benchmarks.machine import GB, Usage, describe_machine, measure, usable_cores
+from benchmarks.machine import GB, describe_machine, usable_cores
 from benchmarks.speed_stream import SpeedStream, speed_stream
-from streamer.generate import write_events
+from benchmarks.timed_run import Timed, timed_run
 
-STREAMER = (sys.executable, "-m", "streamer")
 WARM_UP_EVENTS = 5000
 
 
@@ -25,39 +19,44 @@ WARM_UP_EVENTS = 5000
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
 @click.option("--peer/--no-peer", default=True, help="Also time TGN, if PyG is installed.")
 @click.option("--preset", default="hawkes", show_default=True, help="The value of model.preset.")
-def main(events: int, seed: int, peer: bool, preset: str) -> None:
-    stream = speed_stream(events, seed)
+@click.option("--deep", is_flag=True, help="Also other formats, rehearsal, and each stage's floor.")
+def main(events: int, seed: int, peer: bool, preset: str, deep: bool) -> None:
+    stream, options = speed_stream(events, seed), ["--set", f"model.preset={preset}"]
     show("machine", describe_machine())
     show("stream", f"{events:,} events, {stream.count_nodes():,} nodes, seed {seed}, from Parquet")
 
-    learn(speed_stream(WARM_UP_EVENTS, seed), preset)  # compiles the kernels into their cache
-    usage, state_bytes = learn(stream, preset)
-    speed = events / usage.wall_seconds
+    timed_run(speed_stream(WARM_UP_EVENTS, seed), options)  # compiles the kernels into their cache
+    plain = timed_run(stream, [*options, "--no-rehearsal"])
+    speed, usage = plain.events_per_second, plain.usage
     show("streamer", f"{speed:,.0f} events/s, start-up and commits included, no rehearsal")
     show("time", f"{usage.wall_seconds:.1f} s, {usage.cpu_seconds:.1f} s of CPU")
     show("peak memory", f"{usage.peak_bytes / GB:.2f} GB")
-    show("state", f"{state_bytes / GB:.2f} GB")
+    show("state", f"{plain.state_bytes / GB:.2f} GB")
+
+    def beside(name: str, other: Timed, note: str = "") -> None:
+        share = other.events_per_second / speed
+        show(name, f"{other.events_per_second:,.0f} events/s, {share:.0%} of that{note}")
+
+    if deep:
+        beside("CSV", timed_run(stream, [*options, "--no-rehearsal"], "csv"))
+        beside("JSON Lines", timed_run(stream, [*options, "--no-rehearsal"], "jsonl"))
+        beside("rehearsal", timed_run(stream, options, finish=False), ", under load only")
+        beside("rehearsal", timed_run(stream, options), ", also after the last event")
+        if preset == "hawkes":
+            show_floors(stream, plain)
     if peer:
         compare_with_tgn(stream, speed)
 
 
-def learn(stream: SpeedStream, preset: str = "hawkes") -> tuple[Usage, int]:
-    """What it takes to learn the stream into a new state, and that state's size in bytes."""
-    with tempfile.TemporaryDirectory(prefix="streamer-benchmark-") as folder:
-        file, state = Path(folder, "events.parquet"), Path(folder, "state")
-        write_events(stream.batches(), file)
-        options = "--no-rehearsal", "--set", f"model.preset={preset}"
-        usage = measure([*STREAMER, "run", file, "--state", state, *options])
-        state_bytes = sum(path.stat().st_size for path in state.rglob("*") if path.is_file())
-        check_counts(state, stream)
-    return usage, state_bytes
+def show_floors(stream: SpeedStream, run: Timed) -> None:
+    from benchmarks import floors  # late, for the reason that TGN is
 
-
-def check_counts(state: Path, stream: SpeedStream) -> None:
-    status = json.loads(subprocess.check_output([*STREAMER, "status", "--state", state, "--json"]))
-    for key, expected in {"events": len(stream.user), "nodes": stream.count_nodes()}.items():
-        if status[key] != expected:
-            raise click.ClickException(f"the state holds {status[key]} {key}, not {expected}")
+    memory, disk = floors.memory_bytes_per_second(), floors.disk_bytes_per_second()
+    show("bandwidth", f"{memory / GB:.1f} GB/s of memory on one thread, {disk / GB:.2f} of disk")
+    show("start-up", f"{run.usage.wall_seconds - run.seconds_once_ready:.1f} s")
+    for stage, size in [*floors.bytes_moved(stream).items(), ("commit", run.state_bytes)]:
+        floor = size / (disk if stage == "commit" else memory)
+        show(stage, f"{run.stages[stage]:.1f} s; its {size / GB:.1f} GB allow {floor:.2f} s")
 
 
 def compare_with_tgn(stream: SpeedStream, streamer_speed: float) -> None:

@@ -16,10 +16,10 @@ import xxhash
 
 from benchmarks.machine import describe_machine
 from benchmarks.speed_stream import SpeedStream, speed_stream
-from streamer.config import MOST_GRAPH_THREADS, resolve
+from streamer.config import MOST_GRAPH_THREADS, Settings, resolve
 from streamer.engine.batching import OpenBatch
 from streamer.events import EventBatch
-from streamer.examples import with_features
+from streamer.examples import Examples, Sample, with_features
 from streamer.graph.crew import usable_cores
 from streamer.graph.graph import Graph
 
@@ -41,9 +41,10 @@ def deliveries(stream: SpeedStream) -> Iterator[EventBatch]:
         )
 
 
-def run(stream: SpeedStream, threads: int) -> tuple[Counter[str], str]:
-    """Nanoseconds by part, and the digest."""
-    settings, spent, digest = resolve({"graph.threads": threads}), Counter[str](), xxhash.xxh3_64()
+def batches(
+    stream: SpeedStream, settings: Settings, spent: Counter[str]
+) -> Iterator[tuple[Examples, Sample]]:
+    """What the graph hands to the model. Adds nanoseconds to `spent`, by part."""
     graph = Graph(settings)
 
     @contextmanager
@@ -68,11 +69,18 @@ def run(stream: SpeedStream, threads: int) -> tuple[Counter[str], str]:
                 graph.settle_scales()
             with timed("sampling"):
                 sample = graph.sample(np.stack([rows.source, rows.candidates[:, 0]]), before)
-            # Most rows' features are blank, and would only push the graph out of the cache.
-            common = [block for name, block in rows._asdict().items() if "features" not in name]
-            for block in *common, *(with_features(rows) or ()), *sample:
-                digest.update(block)
+            yield rows, sample
             start = part.stop
+
+
+def run(stream: SpeedStream, threads: int) -> tuple[Counter[str], str]:
+    """Nanoseconds by part, and the digest."""
+    spent, digest = Counter[str](), xxhash.xxh3_64()
+    for rows, sample in batches(stream, resolve({"graph.threads": threads}), spent):
+        # Most rows' features are blank, and would only push the graph out of the cache.
+        common = [block for name, block in rows._asdict().items() if "features" not in name]
+        for block in *common, *(with_features(rows) or ()), *sample:
+            digest.update(block)
     return spent, digest.hexdigest()
 
 

@@ -17,7 +17,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.embedders import read_events
 from benchmarks.machine import describe_machine, measure
 from benchmarks.public_sets import data_folder, only_option, print_markdown, seeds_option, set_file
-from benchmarks.speed import STREAMER
+from benchmarks.timed_run import STREAMER
 
 SETS = "wikipedia", "uci"
 EARLIER, REAL, STRAY, BURST = range(4)

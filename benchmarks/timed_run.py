@@ -1,45 +1,52 @@
-"""The command line, which then writes where the time of its `run` went to a file, as JSON.
-
-Run it as `python -m benchmarks.timed_run FILE run ...`.
-"""
+"""`streamer run`, timed from start to exit in a process that notes where its time went."""
 
 import json
 import os
+import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-os.environ.setdefault("OMP_NUM_THREADS", "1")  # as the command does, before NumPy is loaded
+import click
 
-from streamer.cli import main
-from streamer.service import runner
+from benchmarks.machine import Usage, measure
+from benchmarks.speed_stream import SpeedStream
+from streamer.generate import write_events
 
-REPORT = Path(sys.argv[1])
-
-
-class TimedRun(runner.Run):
-    def _start(self, resources):
-        started = super()._start(resources)
-        self.ready_at, self.opening_seconds = time.time(), 0.0
-        return started
-
-    def _open(self, *arguments):
-        started = time.perf_counter()
-        source = super()._open(*arguments)
-        self.opening_seconds += time.perf_counter() - started
-        return source
-
-    def execute(self):
-        summary = super().execute()
-        report = {
-            "ready_at": self.ready_at,
-            "stages": {"opening": self.opening_seconds, **self.engine.timings.seconds},
-            "gpu_bytes": self.engine.vitals.gpu_memory_bytes(),
-        }
-        REPORT.write_text(json.dumps(report))
-        return summary
+STREAMER = (sys.executable, "-m", "streamer")
 
 
-if __name__ == "__main__":
-    runner.Run = TimedRun
-    main(sys.argv[2:])
+class Timed(NamedTuple):
+    usage: Usage
+    events_per_second: float  # from start to exit
+    seconds_once_ready: float
+    stages: dict[str, float]  # seconds; they overlap
+    state_bytes: int
+    gpu_bytes: int
+
+
+def timed_run(
+    stream: SpeedStream, options: Sequence[str], suffix: str = "parquet", finish: bool = True
+) -> Timed:
+    """Into a new state. Without `finish`, there is no rehearsal after the last event."""
+    with tempfile.TemporaryDirectory(prefix="streamer-benchmark-") as folder:
+        file, state, notes = (Path(folder, name) for name in (f"events.{suffix}", "state", "notes"))
+        write_events(stream.batches(), file)
+        os.sync()  # or the first commit would wait for that file too
+        program = sys.executable, "-m", "benchmarks.watched", notes, str(finish)
+        usage = measure([*program, "run", file, "--state", state, *options])
+        ended_at, report = time.time(), json.loads(notes.read_text())
+        state_bytes = sum(path.stat().st_size for path in state.rglob("*") if path.is_file())
+        check_counts(state, stream)
+    speed, working = len(stream.user) / usage.wall_seconds, ended_at - report["ready_at"]
+    return Timed(usage, speed, working, report["stages"], state_bytes, report["gpu_bytes"])
+
+
+def check_counts(state: Path, stream: SpeedStream) -> None:
+    status = json.loads(subprocess.check_output([*STREAMER, "status", "--state", state, "--json"]))
+    for key, expected in {"events": len(stream.user), "nodes": stream.count_nodes()}.items():
+        if status[key] != expected:
+            raise click.ClickException(f"the state holds {status[key]} {key}, not {expected}")

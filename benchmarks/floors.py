@@ -1,0 +1,69 @@
+"""The least time that each stage of a run could take, given the bytes that it must move.
+
+Bytes are counted from the examples that the graph stage really makes: each record, entry and row
+that a stage names, once for reading and once more if it changes. Memory moves at the rate of one
+thread's plain copy, so a floor allows nothing for arithmetic or for waits on scattered addresses.
+"""
+
+import os
+import tempfile
+import time
+from collections import Counter
+
+import numpy as np
+
+from benchmarks.speed_stream import SpeedStream
+from benchmarks.stage import batches
+from streamer.config import resolve
+from streamer.examples import FEATURE_FIELDS, with_features
+from streamer.graph.layout import ENTRY, INSTANCE, NODE, PAIR
+
+PROBE_BYTES, PROBE_ROUNDS = 2**28, 4
+
+
+def memory_bytes_per_second() -> float:
+    source, copy, best = np.ones(PROBE_BYTES, np.uint8), np.ones(PROBE_BYTES, np.uint8), np.inf
+    for _ in range(PROBE_ROUNDS):
+        started = time.perf_counter()
+        copy[:] = source
+        best = min(best, time.perf_counter() - started)
+    return 2 * PROBE_BYTES / best
+
+
+def disk_bytes_per_second() -> float:
+    block = os.urandom(PROBE_BYTES)
+    with tempfile.TemporaryFile(buffering=0) as file:
+        started = time.perf_counter()
+        for _ in range(PROBE_ROUNDS):
+            file.write(block)
+        os.fsync(file.fileno())
+        return PROBE_ROUNDS * PROBE_BYTES / (time.perf_counter() - started)
+
+
+def bytes_moved(stream: SpeedStream) -> Counter[str]:
+    """By stage, with default settings and no rehearsal."""
+    settings, moved, named = resolve({}), Counter[str](), np.count_nonzero
+    row_bytes = 4 * settings.model.dim
+    for rows, sample in batches(stream, settings, Counter()):
+        plain = sum(
+            block.nbytes for name, block in rows._asdict().items() if name not in FEATURE_FIELDS
+        )
+        # Both ends, their histories and the pair's counter change.
+        moved["graph"] += 2 * len(rows.source) * (2 * NODE.itemsize + 2 * ENTRY.itemsize)
+        moved["graph"] += 2 * len(rows.source) * PAIR.itemsize + plain
+        moved["graph"] += named(rows.history) * ENTRY.itemsize
+        moved["graph"] += named(rows.instances[:, :, 0]) * INSTANCE.itemsize
+        read = sum(map(named, [rows.source, rows.history, rows.instances, rows.candidates]))
+        changed = len(np.unique(rows.source)) + len(np.union1d(rows.history, rows.candidates))
+        moved["model"] += plain + (read + changed) * row_bytes
+        if featured := with_features(rows):
+            features = sum(getattr(featured, name).nbytes for name in FEATURE_FIELDS)
+            nodes = named(featured.candidates) + named(featured.history)
+            moved["graph"] += features + nodes * NODE.itemsize
+            moved["model"] += features
+        sampled, neighbours = sum(block.nbytes for block in sample), named(sample.neighbours)
+        moved["sampling"] += sampled + len(sample.centre) * NODE.itemsize
+        moved["sampling"] += neighbours * (ENTRY.itemsize + NODE["events"].itemsize)
+        # u and v are read, and h is written.
+        moved["encoder"] += sampled + (3 * len(sample.centre) + neighbours) * row_bytes
+    return moved
