@@ -11,7 +11,7 @@ from benchmarks.machine import GB, describe_machine, usable_cores
 from benchmarks.speed_stream import SpeedStream, speed_stream
 from benchmarks.timed_run import Timed, timed_run
 
-WARM_UP_EVENTS = 5000
+WARM_UP_EVENTS = 100_000  # enough for batches that threads share
 
 
 @click.command(help=__doc__)

@@ -15,6 +15,7 @@ import pyarrow as pa
 import xxhash
 
 from benchmarks.machine import describe_machine
+from benchmarks.speed import WARM_UP_EVENTS
 from benchmarks.speed_stream import SpeedStream, speed_stream
 from streamer.config import MOST_GRAPH_THREADS, Settings, resolve
 from streamer.engine.batching import OpenBatch
@@ -22,8 +23,6 @@ from streamer.events import EventBatch
 from streamer.examples import Examples, Sample, with_features
 from streamer.graph.crew import usable_cores
 from streamer.graph.graph import Graph
-
-WARM_UP_EVENTS = 100_000  # enough for batches that threads share
 
 
 def deliveries(stream: SpeedStream) -> Iterator[EventBatch]:
