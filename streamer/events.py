@@ -26,11 +26,23 @@ def _origin_of(origin: Origin, rows: slice | NDArray[np.int64]) -> Origin:
 class _Columns:
     """For a dataclass whose fields are NumPy or Arrow arrays of one length."""
 
+    place: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.place)
+
     def __getitem__(self, rows: slice | NDArray[np.int64]) -> Self:
+        if isinstance(rows, slice) and rows.indices(len(self)) == (0, len(self), 1):
+            return self
+
         def pick(column: Any) -> Any:
             return column[rows] if isinstance(rows, slice) else column.take(rows)
 
         return type(self)(**{name: pick(column) for name, column in vars(self).items()})
+
+    def replaced(self, **columns: Any) -> Self:
+        """As `dataclasses.replace`, which costs a call of one row several times as much."""
+        return type(self)(**vars(self) | columns)
 
     @classmethod
     def joined(cls, batches: Sequence[Self]) -> Self:
@@ -64,9 +76,6 @@ class EventBatch(_Columns):
     starts_record: NDArray[np.bool_]
     event_id: pa.Array  # with the first event of a record that has one; otherwise null
 
-    def __len__(self) -> int:
-        return len(self.time)
-
     @property
     def records(self) -> int:
         return int(np.count_nonzero(self.starts_record))
@@ -81,9 +90,6 @@ class NodeBatch(_Columns):
     features: pa.Array  # large lists of finite float32, or null
     label: pa.Array  # text, or null
     place: NDArray[np.int64]
-
-    def __len__(self) -> int:
-        return len(self.place)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,21 @@ from streamer.sources.times import TimeBase
 Result = TypeVar("Result")
 
 
+class _Usability:
+    """A change that is cut short leaves the arrays half done, so they must not be committed."""
+
+    refusal: str | None = None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, error: object, *_: object) -> None:
+        if error:
+            self.refusal = (
+                "learning was interrupted; open the state again to go on from its last commit"
+            )
+
+
 class Gate:
     """Held while the graph changes, and while a query runs. Taken after the engine's lock."""
 
@@ -25,18 +40,18 @@ class Gate:
         )
         self._lock, self._turnstile = threading.Lock(), threading.Lock()
         self._holder: int | None = None
-        self._refusal: str | None = None
+        self.unbroken = _Usability()  # a block that raises makes the Streamer unusable
 
     @property
     def is_usable(self) -> bool:
-        return self._refusal is None
+        return self.unbroken.refusal is None
 
     def refuse(self, reason: str) -> None:
-        self._refusal = reason
+        self.unbroken.refusal = reason
 
     def check(self) -> None:
-        if self._refusal:
-            raise StateError(f"this Streamer cannot be used: {self._refusal}")
+        if self.unbroken.refusal:
+            raise StateError(f"this Streamer cannot be used: {self.unbroken.refusal}")
 
     @contextmanager
     def held(self) -> Iterator[None]:

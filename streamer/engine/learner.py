@@ -14,12 +14,12 @@ from streamer.engine.housekeeping import Housekeeping
 from streamer.engine.node_records import MOST_WAITING, NodeRecords
 from streamer.engine.ranking import LiveRanking
 from streamer.engine.rehearsal import ENCODED_WALKS, LESSON_SIZE, RehearsalCredit
-from streamer.engine.removals import Removals, bring_in, erased_nodes
+from streamer.engine.removals import Removals, Within, bring_in, erased_nodes
 from streamer.engine.residence import Residence
 from streamer.engine.timings import Timings
 from streamer.engine.trainer import Trainer
 from streamer.events import EventBatch, NodeBatch
-from streamer.examples import BLANK, Lesson
+from streamer.examples import BLANK, Examples, Lesson
 from streamer.graph.graph import Graph
 from streamer.graph.ids import texts_of
 from streamer.graph.schema import UNKNOWN, Relation
@@ -32,6 +32,7 @@ from streamer.store import Store
 # Bounds the memory of examples that are only scored.
 CANDIDATES_PER_READ = 65536
 _NO_RIVALS = pa.array([], pa.large_string())
+_NO_ROWS, _NO_SCORES = np.zeros(0, np.int64), np.zeros((0, 1, 2), np.float32)
 
 
 def _taken(events: EventBatch, rows: Array) -> EventBatch:
@@ -83,25 +84,30 @@ class Learner:
         With `rows`, only those events count.
         """
         each = 0 if rivals is None else len(rivals) // max(len(events), 1)
-        scores = np.full((len(events) if each else 0, 1 + each, 2), np.nan, np.float32)
-        rows = np.arange(len(events)) if rows is None else rows
-        removed, added = rows[events.is_removal[rows]], rows[~events.is_removal[rows]]
+        removed, added = _NO_ROWS, np.arange(len(events)) if rows is None else rows
+        if np.count_nonzero(events.is_removal):
+            removed, added = added[events.is_removal[added]], added[~events.is_removal[added]]
         relation, new_relations = self.graph.schema.plan(_taken(events, added))
-        is_kept = relation != UNKNOWN
-        refused, added, relation = added[~is_kept], added[is_kept], relation[is_kept]
+        refused = added[relation == UNKNOWN]
+        if len(refused):
+            added, relation = added[relation != UNKNOWN], relation[relation != UNKNOWN]
         self.foresight.begin(added)
         if rivals is not None and len(added) < len(events):
             rivals = rivals.take((added[:, None] * each + np.arange(each)).ravel())
-        removals = Removals(events, removed, added, int(self.graph.stream["removal_rows"]))
-        self.graph.stream["removal_rows"] += len(removed)
-        self._erased = [removed[:0]]
-        self._take_out(removals, -1)
+        removals, self._erased = None, []
+        if len(removed):
+            removals = Removals(events, removed, added, int(self.graph.stream["removal_rows"]))
+            self.graph.stream["removal_rows"] += len(removed)
+            self._take_out(removals, -1)
         scored = self._learn_in_slices(
             _taken(events, added), relation, new_relations, removals, rivals, each
         )
-        if scored:
-            scores[added] = np.concatenate([future.result() for future in scored])
-        return Outcome(refused, scores, np.concatenate(self._erased))
+        scores = _NO_SCORES
+        if each:
+            scores = np.full((len(events), 1 + each, 2), np.nan, np.float32)
+            if scored:
+                scores[added] = np.concatenate([future.result() for future in scored])
+        return Outcome(refused, scores, np.concatenate(self._erased) if self._erased else _NO_ROWS)
 
     def learn_nodes(self, nodes: NodeBatch) -> list[tuple[int, str]]:
         """Returns the rows that were refused, each with its reason. They create no node."""
@@ -195,51 +201,57 @@ class Learner:
         events: EventBatch,
         relation: Array,
         new_relations: list[Relation],
-        removals: Removals,
+        removals: Removals | None,
         rivals: pa.Array | None,
         each: int,
     ) -> list[Future[Array]]:
         """A slice ends with its batch, at an erasure, and before a new relation with its paths."""
         scored: list[Future[Array]] = []
-        start, arriving = 0, iter(new_relations)
-        while start < len(events):
+        start, count, schema = 0, len(events), self.graph.schema
+        arriving = new_relations[::-1]
+        while start < count:
             room = min(self.batch.room_for(events.time[start:]), CANDIDATES_PER_READ // (1 + each))
             if not room:
                 self.close_batch()
                 continue
-            room = min(room, removals.next_break(start) - start)
-            if relation[start] == len(self.graph.schema.relations):
-                self.graph.add_relation(next(arriving))
+            stop = min(start + room, removals.next_break(start) if removals else count)
+            if arriving and relation[start] == len(schema.relations):
+                self.graph.add_relation(arriving.pop())
                 self._share_schema()
-            is_new = relation[start : start + room] >= len(self.graph.schema.relations)
-            stop = start + (int(is_new.argmax()) if is_new.any() else room)
-            rows = self.batch.extend(events.time[start:stop])
-            others = _NO_RIVALS if self.foresight.is_on else None
-            if rivals is not None:
-                others = rivals[start * each : stop * each]
-            within = removals.within(start, stop)
-            if within and len(self.residence):
+            if arriving and (is_new := relation[start:stop] >= len(schema.relations)).any():
+                stop = start + int(is_new.argmax())
+            within = removals.within(start, stop) if removals else None
+            if removals and within and len(self.residence):
                 bring_in(self.graph, self.residence, removals.with_added(start, stop))
-            with self.residence.hosting():
-                with self.timings.of("graph"):
-                    probes = self.graph.learn(
-                        events[start:stop],
-                        relation[start:stop],
-                        rows,
-                        others,
-                        self.batch.features_one_in,
-                        within,
-                    )
-                if others is not None:
-                    self._admit_new_nodes()
-                    terms = self.trainer.submit(self.model.score_terms, probes)
-                    if rivals is not None:
-                        scored.append(terms)
-                    if self.foresight.is_on:
-                        self.foresight.add(probes, terms, self.graph.stream)
-            self._take_out(removals, stop - 1)
+            some = events[start:stop], relation[start:stop], within
+            if rivals is not None:
+                scored.append(self._add_and_score(*some, rivals[start * each : stop * each]))
+            elif self.foresight.is_on:
+                self._add_and_score(*some, _NO_RIVALS)
+            else:
+                self._add(*some, None)
+            if removals:
+                self._take_out(removals, stop - 1)
             start = stop
         return scored
+
+    def _add(
+        self, events: EventBatch, relation: Array, within: Within | None, rivals: pa.Array | None
+    ) -> Examples[Array]:
+        rows, one_in = self.batch.extend(events.time), self.batch.features_one_in
+        with self.timings.of("graph"):
+            return self.graph.learn(events, relation, rows, rivals, one_in, within)
+
+    def _add_and_score(
+        self, events: EventBatch, relation: Array, within: Within | None, rivals: pa.Array
+    ) -> Future[Array]:
+        with self.residence.hosting():
+            probes = self._add(events, relation, within, rivals)
+            self._admit_new_nodes()
+            terms = self.trainer.submit(self.model.score_terms, probes)
+            if self.foresight.is_on:
+                self.foresight.add(probes, terms, self.graph.stream)
+        return terms
 
     def _take_out(self, removals: Removals, rank: int) -> None:
         """Apply what follows one added event."""

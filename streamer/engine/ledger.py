@@ -99,7 +99,8 @@ class Ledger(msgspec.Struct):
         self.enter(records - len(refusals), [*delivery.rejects, *refusals], delivery.filtered)
         self.duplicates += events.records - records
         self.events += added - removed
-        self.removals += removed - int(np.count_nonzero(events.is_erasure[rows]))
+        if removed:
+            self.removals += removed - int(np.count_nonzero(events.is_erasure[rows]))
         self.skipped_edges += delivery.skipped_edges
         self.positions |= delivery.positions
 

@@ -15,6 +15,9 @@ from streamer.kernels import Array
 # Removals bring spilled nodes back but fill no batch, so the limit on nodes is checked this often.
 REMOVALS_PER_CHECK = 1024
 
+# Removals, each with the rank of the event that it follows within a slice.
+Within = tuple[EventBatch, Array]
+
 
 class Removals:
     """Added events are counted by rank. The graph stage takes removals along, but no erasure."""
@@ -31,8 +34,8 @@ class Removals:
         place = self._breaks.searchsorted(start)
         return int(self._breaks[place]) + 1 if place < len(self._breaks) else len(self._added)
 
-    def within(self, start: int, stop: int) -> tuple[EventBatch, Array] | None:
-        """Those between these added events, each with the rank from `start` that it follows."""
+    def within(self, start: int, stop: int) -> Within | None:
+        """Those between these added events."""
         part = self._part(start, stop - 1)
         rows = self._rows[part]
         return (self.events[rows], self._follows[part] - start) if len(rows) else None

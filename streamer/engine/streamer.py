@@ -38,6 +38,10 @@ from streamer.sources.times import TimeBase
 
 log = logging.getLogger(__name__)
 
+# Calls this small are all Python. Beside a step, the two threads would lose more in passing the GIL
+# back and forth than they gain, so the next call lets the step finish first.
+TRICKLE_EVENTS = 16
+
 _PAST_THE_LIMIT = (
     f"the state has {MAX_RELATIONS} relations, which is the limit, so this edge is left out; "
     "check that the type and relation columns do not hold ids"
@@ -91,7 +95,7 @@ class Streamer:
             NodeRows(self._learner, self.times, self._gate),
             self._learner.foresight,
         )
-        self._lock = threading.RLock()
+        self._lock, self._is_trickling = threading.RLock(), False
         self._has_new_settings = log_settings(config or {}, self.settings, state)
 
     def __enter__(self) -> Self:
@@ -109,8 +113,12 @@ class Streamer:
         and learns nothing.
         """
         with self.paused():
+            if self._is_trickling:
+                self._learner.trainer.wait()
             rejected, misses = self.ledger.rejected, self.ledger.missed_erasures
-            self.apply(deliver_table(events, self.times, self.rulebook))
+            delivery = deliver_table(events, self.times, self.rulebook)
+            self._is_trickling = len(delivery.events) <= TRICKLE_EVENTS
+            self.score_and_apply(delivery, None)
             if count := self.ledger.rejected - rejected:
                 last = self.ledger.rejects[-1]
                 log.warning("rejected %d of the rows; %s: %s", count, last.place, last.reason)
@@ -276,7 +284,7 @@ class Streamer:
                 len(delivery.events) or delivery.records or delivery.positions
             )
         self.commit_if_due()
-        return np.concatenate(scores)
+        return scores[0] if len(scores) == 1 else np.concatenate(scores)
 
     def _take_turn(self, turn: Delivery, rivals: pa.Array | None) -> Array:
         if turn.nodes:
@@ -350,7 +358,7 @@ class Streamer:
     @contextmanager
     def indivisible(self) -> Iterator[None]:
         """A commit holds all that is applied within this block, or none of it."""
-        with self._unbroken(), self.commits.held():
+        with self.paused(), self._gate.unbroken, self.commits.held():
             yield
         self.commit_if_due()
 
@@ -367,17 +375,7 @@ class Streamer:
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
-        with self.paused(), self._gate.held(), self._unbroken():
-            yield
-
-    @contextmanager
-    def _unbroken(self) -> Iterator[None]:
-        """A change that is cut short leaves the arrays half done, so they must not be committed."""
-        with self.paused():
-            try:
+        with self._lock:
+            self._gate.check()
+            with self._gate.held(), self._gate.unbroken:
                 yield
-            except BaseException:
-                self._gate.refuse(
-                    "learning was interrupted; open the state again to go on from its last commit"
-                )
-                raise

@@ -77,6 +77,11 @@ class Trainer:
             if not future.done() and not future.cancel():
                 wait([future])
 
+    def wait(self) -> None:
+        """As `drain`, but a failed step is left for a later call to raise."""
+        if self._waiting and not self._waiting[-1].done():
+            wait([self._waiting[-1]])
+
     def drain(self) -> None:
         while self._waiting:
             self._finish_oldest()

@@ -35,6 +35,9 @@ class Relation(NamedTuple):
 def relations_in(events: EventBatch) -> tuple[list[Relation], Array]:
     """The distinct relations in order of first mention, and each event's place in that list."""
     columns = events.src_type, events.relation, events.dst_type
+    count = len(events)
+    if count == 1 or (count and all(column[1:].equals(column[:-1]) for column in columns)):
+        return [Relation(*[column[0].as_py() for column in columns])], np.zeros(count, np.int32)
     encoded = pc.binary_join_element_wise(*columns, _SEPARATOR).dictionary_encode()
     distinct = [Relation(*joined.split("\0")) for joined in encoded.dictionary.to_pylist()]
     return distinct, encoded.indices.to_numpy()
@@ -78,10 +81,12 @@ class Schema:
         An event whose relation would pass the limit gets UNKNOWN.
         """
         distinct, places = relations_in(events)
-        new = [relation for relation in distinct if relation not in self.relations]
-        new = new[: MAX_RELATIONS - len(self.relations)]
-        planned = {relation: len(self.relations) + rank for rank, relation in enumerate(new)}
-        ids = [self.relations.get(each, planned.get(each, UNKNOWN)) for each in distinct]
+        ids, new = [], list[Relation]()
+        for relation in distinct:
+            number = self.relations.get(relation, len(self.relations) + len(new))
+            ids.append(number if number < MAX_RELATIONS else UNKNOWN)
+            if len(self.relations) <= number < MAX_RELATIONS:
+                new.append(relation)
         return np.array(ids, np.int32)[places], new
 
     def add(self, relation: Relation) -> None:

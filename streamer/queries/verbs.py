@@ -1,6 +1,7 @@
 """The five queries. Each is answered from one moment of the state, and changes nothing."""
 
 import logging
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from streamer.edge_rules import DEFAULT_RELATION, DEFAULT_TYPE
 from streamer.errors import UnknownNodeError
 from streamer.events import EventBatch
 from streamer.examples import BLANK
+from streamer.graph.layout import MAX_RELATIONS, Events
 from streamer.queries import requests
 from streamer.queries.answers import Embedding, Embeddings, Neighbours, Scores
 from streamer.queries.arrays import NODES_PER_PART, Array
@@ -51,18 +53,33 @@ def _embedding(view: View, request: requests.EmbeddingRequest) -> Embeddings:
     return {"embeddings": [None if slot == BLANK else row for slot, row in pairs]}
 
 
-def _log_intensities(view: View, events: EventBatch) -> Array:
-    scores = np.empty(len(events), np.float32)
+def _run_length(events: Events) -> int:
+    """The most rows into whose runs these can be cut evenly, so that only targets differ in one."""
+    source, relation, time = events.source, events.relation, events.time
+    is_last = (
+        (source[1:] != source[:-1]) | (relation[1:] != relation[:-1]) | (time[1:] != time[:-1])
+    )
+    return math.gcd(len(source), *(is_last.nonzero()[0] + 1).tolist())
+
+
+def _log_intensities(view: View, events: EventBatch) -> tuple[Array, bool]:
+    """And whether any row has a relation never seen. A run of rows reads its source once."""
+    scores, has_unknown = np.empty(len(events), np.float32), False
     for start in range(0, len(events), NODES_PER_PART):
         rows = slice(start, start + NODES_PER_PART)
         with view.beyond.hosting():
-            scores[rows] = view.model.score(view.graph.read(events[rows]))[:, 0]
-    return scores
+            found = view.graph.look_up(events[rows])
+            each = _run_length(found)
+            firsts = Events(*[column[::each].copy() for column in found])
+            examples = view.graph.read_slots(firsts, found.target.reshape(-1, each))
+            scores[rows] = view.model.score(examples).ravel()
+        has_unknown |= MAX_RELATIONS in firsts.relation.tolist()
+    return scores, has_unknown
 
 
 def _score(view: View, request: requests.ScoreRequest) -> Scores:
     rows = [view.row(pair, pair.dst) for pair in request.candidates]
-    return {"scores": _log_intensities(view, view.events(rows)).tolist()}
+    return {"scores": _log_intensities(view, view.events(rows))[0].tolist()}
 
 
 def _aim(view: View, request: requests.SimilarRequest) -> tuple[int, int, Array]:
@@ -120,10 +137,11 @@ class Queries:
         self.recommender.leaders.rankings.stop()
 
     def _score_table(self, view: View, events: EventBatch) -> Array:
-        if not self._has_warned and (default := _unused_default(view, events)):
+        scores, has_unknown = _log_intensities(view, events)
+        if has_unknown and not self._has_warned and (default := _unused_default(view, events)):
             self._has_warned = True
             log.warning(_NAMES_LEFT_OUT, default)
-        return _log_intensities(view, events)
+        return scores
 
     def _similar(self, request: requests.SimilarRequest) -> Neighbours:
         likely: list[Array] = []

@@ -117,9 +117,12 @@ class View:
 
     def events(self, candidates: Any) -> EventBatch:
         """The rows of a table as events that have yet to happen."""
-        events = read_candidates(candidates, self.times, self.graph.next_time(), self._rules)
+        next_time = self.graph.next_time()
+        events = read_candidates(candidates, self.times, next_time, self._rules)
+        if not np.count_nonzero(events.time < next_time):
+            return events
         clock, _ = self.graph.clock_and_step() or (None, 0)
-        if clock is not None and len(events) and events.time.min() < clock:
+        if clock is not None and events.time.min() < clock:
             raise InputError(
                 f"cannot score at {self.times.show(int(events.time.min()))}, before the "
                 f"stream's clock ({self.times.show(clock)}): histories keep only the recent "

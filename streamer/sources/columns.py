@@ -1,6 +1,7 @@
 """Which of an input's columns, or of a record's keys, are those that the rules name."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from streamer.edge_rules import FieldPath
 from streamer.errors import InputError
@@ -113,6 +114,14 @@ def find_columns(
     names: Sequence[object], book: Rulebook, source: str, *, needs_time: bool = True
 ) -> dict[str, int]:
     """The columns of a whole input, which fails if it can give neither an edge nor a node."""
+    return dict(_found_columns(tuple(map(str, names)), book, source, needs_time))
+
+
+@lru_cache(maxsize=16)
+def _found_columns(
+    names: tuple[str, ...], book: Rulebook, source: str, needs_time: bool
+) -> dict[str, int]:
+    """A caller with many small tables has the same few headers."""
     if holds_only_nodes(names, book):
         return node_columns(names, book)
     try:

@@ -69,9 +69,10 @@ class Fields:
         return values, reasons(paths, cells, flaws)
 
     def names(self, paths: Paths, *, are_ids: bool) -> Names | None:
-        if (paths, are_ids) not in self._names:
-            self._names[paths, are_ids] = self._read_names(paths, are_ids)
-        return self._names[paths, are_ids]
+        if (key := (paths, are_ids)) in self._names:
+            return self._names[key]
+        names = self._names[key] = self._read_names(paths, are_ids)
+        return names
 
     def ops(self, paths: Paths) -> Ops | None:
         if paths not in self._ops:

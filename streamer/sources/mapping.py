@@ -65,7 +65,7 @@ def map_edges(
             applies = records & root.match([c for c in rule.where if not c[0].arrays])
             crowded = scope.crowded[applies[scope.crowded]]
             reasons |= dict.fromkeys(crowded.tolist(), TOO_MANY_EDGES)
-        parts.append(edges if chosen.all() else edges[np.flatnonzero(chosen)])
+        parts.append(edges if len(kept := chosen.nonzero()[0]) == len(edges) else edges[kept])
     by_rule = list(map(len, parts))
     if may_erase and (erasures := map_erasures(root, records, book, are_old_rows=are_old_rows)):
         parts.append(erasures.events)
@@ -126,7 +126,7 @@ def _edges(
         weight=weight,
         place=fields.scope.record,
         is_removal=is_removal,
-        is_erasure=np.zeros_like(is_removal),
+        is_erasure=np.zeros(count, np.bool_),
         starts_record=np.ones(count, np.bool_),
         event_id=repeated(None, count),
         **texts,

@@ -1,6 +1,6 @@
 """What becomes of each record, the same for every source: events, a node, a reject or nothing."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -57,7 +57,7 @@ class Outcome:
             self.events,
             list(self.rejects.values()),
             filtered=self.filtered,
-            skipped_edges=int(self.skipped.sum()),
+            skipped_edges=int(self.skipped.sum()) if np.count_nonzero(self.skipped) else 0,
             nodes=nodes,
         )
 
@@ -86,7 +86,8 @@ def to_events(
 
     def reject(flaws: Flaws) -> None:
         """A flaw in a record that gives no edge does not matter."""
-        faults.update({row: why for row, why in flaws.items() if is_learned[row]} | faults)
+        if flaws:
+            faults.update({row: why for row, why in flaws.items() if is_learned[row]} | faults)
         if faults:
             is_learned[list(faults)] = False
 
@@ -99,15 +100,13 @@ def to_events(
         # With no time, they cannot hold back the events behind them in a merge.
         time[nodes.claimed], skipped[nodes.claimed] = NO_TIME, 0
 
+    rows, starts_record = edges.place, edges.starts_record  # right if each record has one edge
     if faults or book.is_mapped or records.changes or np.count_nonzero(edges.is_erasure):
-        order = np.argsort(edges.place, kind="stable")
-        edges = edges[order[is_learned[edges.place[order]]]]
+        order = np.argsort(rows, kind="stable")
+        edges = edges[order[is_learned[rows[order]]]]
         skipped[list(faults)] = 0
-    rows = edges.place
-    starts_record = np.ones(len(rows), np.bool_)
-    starts_record[1:] = rows[1:] != rows[:-1]
-    events = replace(
-        edges,
+        rows, starts_record = edges.place, np.diff(edges.place, prepend=-1) != 0
+    events = edges.replaced(
         time=time[rows],
         place=records.place[rows],
         starts_record=starts_record,
@@ -158,7 +157,7 @@ def _event_ids(records: Records, fields: Fields, book: Rulebook) -> tuple["pa.Ar
         return None, {}
     ids, is_blank, flaws = names
     is_void = is_among(ids, _WRITTEN_NULLS) | (False if is_blank is None else is_blank)
-    if is_void.any():
+    if np.count_nonzero(is_void):
         ids = pc.if_else(is_void, None, ids)
     if changes := records.changes:
         texts = enumerate(ids.to_pylist())
@@ -175,6 +174,8 @@ def _times(
     default: int | None,
 ) -> tuple[NDArray[np.int64], Flaws]:
     cells = fields.cells(book.timestamp)
+    if cells is None and default is not None and records.changes is records.arrival is None:
+        return np.full(len(records), default), {}
     cells = pa.nulls(len(records), pa.int64()) if cells is None else cells
     stamps, unreadable = read_stamps(cells, book.time_format)
     is_missing = stamps.form == MISSING
@@ -193,10 +194,10 @@ def _times(
         changed = with_dates(stamps, is_known, changes.milliseconds)
         ticks = np.minimum(ticks, times.ticks(changed, np.zeros_like(voters))[0])
     flaws = reasons(book.timestamp, cells, outside | unreadable)
-    if is_missing.any() and default is None:
-        flaws |= flawed(is_missing, f"{label(book.timestamp)} is missing or empty")
-    elif default is not None:
+    if default is not None:
         ticks[is_missing] = default
+    elif np.count_nonzero(is_missing):
+        flaws |= flawed(is_missing, f"{label(book.timestamp)} is missing or empty")
     if flaws:
         ticks[list(flaws)] = NO_TIME
     return ticks, flaws

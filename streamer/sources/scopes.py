@@ -60,8 +60,10 @@ class Scope:
         return cells is not None and cells.null_count < len(cells)
 
     def _own(self, keys: Keys) -> "Cells | None":
+        if len(keys) == 1:
+            return self._columns.get(keys[0])
         nested = _descend(self._columns.get(keys[0]), keys[1:])
-        flattened = self._columns.get(".".join(keys)) if len(keys) > 1 else None
+        flattened = self._columns.get(".".join(keys))
         if nested is None or flattened is None:
             return flattened if nested is None else nested
         return filled(nested, np.array([each is None for each in as_list(nested)]), flattened)

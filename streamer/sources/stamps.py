@@ -1,6 +1,7 @@
 """Timestamps as they were written, before the unit of a number is known."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import NamedTuple
@@ -20,6 +21,7 @@ MICROSECOND = timedelta(microseconds=1)
 NANOSECONDS_PER = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 # Python would take the offset of `2024-01-31+02:00` for a time of day.
 _DATE_AND_OFFSET = re.compile(r"\d{4}-\d\d-\d\d[+-]")
+_ISO_START = re.compile(r"\d{4}-\d\d-\d\d(?:.[\d:.]+(?P<zone>[Z+-])?)?")
 _NOT_A_TIME = (
     "is neither a number nor an ISO 8601 date; write it like 2024-01-31T12:00:00Z "
     "or set time.format, as day and month are never guessed"
@@ -34,6 +36,9 @@ class Stamps(NamedTuple):
 
 def read_stamps(cells: Cells, format: str = "") -> tuple[Stamps, Flaws]:
     cells = typed(cells)
+    if isinstance(cells, list) and not format and set(map(type, cells)) == {datetime}:
+        with suppress(pa.ArrowException, ValueError, TypeError):  # such as of a faulty time zone
+            cells = pa.array(cells, pa.timestamp("us"))
     if not isinstance(cells, list):
         if is_number(cells.type) and not format:
             return _from_numbers(cells), {}
@@ -100,12 +105,16 @@ def _from_timestamps(cells: pa.Array) -> Stamps:
     form[form == NUMBER] = DATE
     if cells.type.unit == "ns":
         return Stamps(form, counts // 1000, counts % 1000 / 1000)
-    scale = NANOSECONDS_PER[cells.type.unit] // 1000
+    if (scale := NANOSECONDS_PER[cells.type.unit] // 1000) == 1:
+        return Stamps(form, counts, None)
     return Stamps(form, counts.clip(-MAX_TICKS // scale, MAX_TICKS // scale) * scale, None)
 
 
 def _from_text(text: pa.Array) -> Stamps:
-    if pc.ascii_is_decimal(text).false_count == 0:
+    if len(text) and (iso := _ISO_START.match(text[0].as_py() or "")):
+        with suppress(pa.ArrowInvalid):
+            return _from_timestamps(text.cast(pa.timestamp("us", iso["zone"] and "UTC")))
+    elif pc.ascii_is_decimal(text).false_count == 0:
         try:
             return _from_numbers(text.cast(pa.int64()))
         except pa.ArrowInvalid:

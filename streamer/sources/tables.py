@@ -53,8 +53,9 @@ def read_candidates(
     outcome = to_events(records, times.draft(), book, default_time)
     for reject in outcome.rejects.values():
         raise InputError(f"{reject.place}: {reject.reason}")
-    if len(rows := outcome.events.place[outcome.events.is_erasure]):
-        raise InputError(f"candidates row {rows[0]}: an erasure has no score")
+    if np.count_nonzero(outcome.events.is_erasure):
+        row = outcome.events.place[outcome.events.is_erasure][0]
+        raise InputError(f"candidates row {row}: an erasure has no score")
     if len(outcome.events) < len(records):
         row = np.setdiff1d(records.place, outcome.events.place)[0]
         raise InputError(f"candidates row {row}: src or dst is missing or empty")
@@ -78,16 +79,19 @@ def _records(data: Any, source: str, book: Rulebook, *, needs_time: bool) -> Rec
 
     def column(index: int) -> Cells:
         cells = _series_cells(data.iloc[:, index]) if is_frame else data.column(index)
-        return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+        if not isinstance(cells, pa.ChunkedArray):
+            return cells
+        return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
 
-    names = list(data.columns) if is_frame else data.column_names
+    names = data.columns.tolist() if is_frame else data.column_names
     return from_table(source, np.arange(len(data)), names, column, book, needs_time=needs_time)
 
 
 def _series_cells(series: Any) -> Cells:
     if series.dtype != object:
         try:
-            return pa.array(series)
+            is_arrow = hasattr(series.array, "__arrow_array__")  # and so needs no look at the rest
+            return pa.array(series.array if is_arrow else series)
         except (pa.ArrowException, OverflowError):  # Such as categories of mixed types.
             pass
     return list(series.astype(object).where(series.notna(), None))

@@ -102,6 +102,10 @@ class TimeBase:
 
         Only the `voters` help to settle what is open.
         """
+        if self._dates and not (self._is_of_whole_input or np.count_nonzero(stamps.form != DATE)):
+            ticks, outside = self._scaled(stamps, "us")  # no date can settle the unit of numbers
+            if not np.count_nonzero(outside):
+                return ticks, {}
         suggested, open_rows = np.empty(0, np.int64), 0
         if self._unit is None or self._dates is None or self._is_of_whole_input:
             sizes = np.abs(stamps.whole.astype(np.float64))

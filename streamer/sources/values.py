@@ -22,6 +22,10 @@ from streamer.sources.cells import (
     typed,
 )
 
+# Up to here, Arrow's cost for each call is most of the cost.
+FEW_ROWS = 256
+_ORDINARY_TYPES = TEXT, pa.string(), pa.int64(), pa.int32()
+_SHORT_WORD = MAX_TEXT_BYTES // 16
 LEAST_WEIGHT = float(np.finfo(np.float32).tiny)
 # As pandas and spreadsheets write integers that they have held as floats.
 _WRITTEN_FLOAT = r"^-?(?:0|[1-9]\d*)\.0+$|^-?\d(?:[.,]\d+)?[eE]\+\d+$"
@@ -44,13 +48,13 @@ class Ops(NamedTuple):
 
 
 def repeated(value: str | None, count: int) -> pa.Array:
-    return _text_array((value,)) if count == 1 else pa.repeat(pa.scalar(value, TEXT), count)
+    return _few_copies(value, count) if count <= FEW_ROWS else _copies(value, count)
 
 
 def read_names(cells: Cells, placeholders: tuple[str, ...] = ()) -> Names:
     """Placeholders count as blank."""
-    if isinstance(cells, list) and len(cells) == 1 and type(cells[0]) in (str, int):
-        return _read_one_name(cells[0], placeholders)
+    if len(cells) <= FEW_ROWS and (text := _if_ordinary(cells, placeholders)) is not None:
+        return Names(text, None, {})
     return _read_name_column(cells, placeholders)
 
 
@@ -110,23 +114,45 @@ def read_ops(cells: Cells) -> Ops:
 
 
 def is_among(text: pa.Array, wanted: tuple[str, ...]) -> NDArray[np.bool_]:
+    if len(text) == 1:
+        return np.array([text[0].as_py() in wanted])
     return mask(pc.is_in(text, _text_array(wanted)))
 
 
 @lru_cache(maxsize=1024)
-def _text_array(values: tuple[str | None, ...]) -> pa.Array:
+def _text_array(values: tuple[str, ...]) -> pa.Array:
     return pa.array(values, TEXT)
 
 
-@lru_cache(maxsize=1024)
-def _read_one_name(value: str | int, placeholders: tuple[str, ...]) -> Names:
-    """Event by event, Arrow's cost per call is all the cost, and types and relations repeat."""
-    names = _read_name_column([value], ())
+def _copies(value: str | None, count: int) -> pa.Array:
     return (
-        names._replace(is_blank=np.ones(1, np.bool_))
-        if names.text[0].as_py() in placeholders
-        else names
+        pa.repeat(pa.scalar(value, TEXT), count) if count > 1 else pa.array([value] * count, TEXT)
     )
+
+
+_few_copies = lru_cache(maxsize=128)(_copies)
+
+
+def _if_ordinary(cells: Cells, placeholders: tuple[str, ...]) -> "pa.Array | None":
+    """The text of integers, or of short and visible words. All else is left to the rules."""
+    if not isinstance(cells, list):
+        if cells.type not in _ORDINARY_TYPES:
+            return None
+        cells = cells.to_pylist()
+    kinds = set(map(type, cells))
+    if kinds == {int} and max(map(abs, cells)) < 2**64:
+        cells = list(map(str, cells))
+    elif kinds != {str}:
+        return None
+    words = set(cells)
+    if not (
+        "".join(words).isprintable()
+        and all(map(str.strip, words))
+        and max(map(len, words)) <= _SHORT_WORD
+        and words.isdisjoint(placeholders)
+    ):
+        return None
+    return repeated(cells[0], len(cells)) if len(words) == 1 else pa.array(cells, TEXT)
 
 
 def _read_name_column(cells: Cells, placeholders: tuple[str, ...]) -> Names:
