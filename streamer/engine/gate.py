@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import wait
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
@@ -72,7 +73,20 @@ class Gate:
         """What `look` finds between two deliveries, and between two of the model's steps."""
         with self.held():
             self.check()
+            # The graph may show a new meta-path, which the model must hear of in its turn.
+            if not self._learner.schema_shared.done():
+                wait([self._learner.schema_shared])
             return self._learner.trainer.run_next(partial(self._with_every_row, look))
+
+    def read_settled(self, look: Callable[[View], Result]) -> Result:
+        """`read` after every step due, for one who holds the engine's lock."""
+        learner = self._learner
+        learner.settle()
+        # On the caller's thread, Ctrl-C could leave guests behind, and the GPU may be another.
+        if len(learner.residence) or learner.model.device.type != "cpu":
+            return self.read(look)
+        with self.held():
+            return learner.trainer.run_in_its_place(partial(look, self._view))
 
     def _with_every_row(self, look: Callable[[View], Result]) -> Result:
         """The rows of a node that has just come may still be queued."""

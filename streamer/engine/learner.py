@@ -315,7 +315,8 @@ class Learner:
 
     def _share_schema(self) -> None:
         schema = self.graph.schema
-        self.trainer.submit(self.model.follow_schema, len(schema.relations), len(schema.paths))
+        sizes = len(schema.relations), len(schema.paths)
+        self.schema_shared = self.trainer.submit(self.model.follow_schema, *sizes)
 
     def _admit_new_nodes(self) -> None:
         if self.residence.has_arrivals:

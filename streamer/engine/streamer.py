@@ -148,8 +148,8 @@ class Streamer:
 
         Without a `timestamp`, a row is scored just after the stream's clock.
         """
-        with self._settled() as queries:
-            return queries.score_table(candidates)
+        with self.paused():
+            return self._gate.read_settled(lambda view: self.queries.score_table(view, candidates))
 
     @overload
     def embedding(self, ids: str | int, type: str | None = None) -> Embedding | None: ...  # type: ignore[overload-overlap]
@@ -362,16 +362,11 @@ class Streamer:
             yield
         self.commit_if_due()
 
-    @contextmanager
-    def _settled(self) -> Iterator[Queries]:
+    def _ask(self, verb: str, **arguments: Any) -> Any:
         """Unlike a server's, these queries wait for every step due, so that answers repeat."""
         with self.paused():
             self._learner.settle()
-            yield self.queries
-
-    def _ask(self, verb: str, **arguments: Any) -> Any:
-        with self._settled() as queries:
-            return queries.ask(verb, arguments)
+            return self.queries.ask(verb, arguments)
 
     @contextmanager
     def _changing(self) -> Iterator[None]:

@@ -9,6 +9,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import torch
+from torch.overrides import has_torch_function
 
 Result = TypeVar("Result")
 Job = tuple[Future[Any], Callable[[], Any]]
@@ -36,6 +37,7 @@ class Trainer:
     """Not an executor, because those refuse work once the main thread has ended."""
 
     def __init__(self, threads: int) -> None:
+        self._threads = threads
         self._jobs: SimpleQueue[Job | None] = SimpleQueue()
         self._urgent: deque[Job] = deque()
         self._waiting: deque[Future[Any]] = deque()
@@ -76,6 +78,18 @@ class Trainer:
             # An interrupted caller must not let go of the graph while the job reads it.
             if not future.done() and not future.cancel():
                 wait([future])
+
+    def run_in_its_place(self, look: Callable[[], Result]) -> Result:
+        """`run_next` on the caller's thread, which spares two wake-ups. Nothing else may be due."""
+        # A caller's autocast or default device holds for its thread, and must not reach the model.
+        if torch.is_autocast_enabled("cpu") or has_torch_function((look,)):
+            return self.run_next(look)
+        callers_threads = torch.get_num_threads()
+        try:
+            torch.set_num_threads(self._threads)
+            return look()
+        finally:
+            torch.set_num_threads(callers_threads)
 
     def wait(self) -> None:
         """As `drain`, but a failed step is left for a later call to raise."""

@@ -127,21 +127,19 @@ class Queries:
         }
         return self._read(lambda view: looks[verb](view, request))
 
-    def score_table(self, candidates: Any) -> Array:
+    def score_table(self, view: View, candidates: Any) -> Array:
         """`score` for a table of any size, whose columns have the defaults of events."""
-        return self._read(lambda view: self._score_table(view, view.events(candidates)))
-
-    def stop(self) -> None:
-        self.nearest.indexes.stop()
-        self.recommender.nearest.indexes.stop()
-        self.recommender.leaders.rankings.stop()
-
-    def _score_table(self, view: View, events: EventBatch) -> Array:
+        events = view.events(candidates)
         scores, has_unknown = _log_intensities(view, events)
         if has_unknown and not self._has_warned and (default := _unused_default(view, events)):
             self._has_warned = True
             log.warning(_NAMES_LEFT_OUT, default)
         return scores
+
+    def stop(self) -> None:
+        self.nearest.indexes.stop()
+        self.recommender.nearest.indexes.stop()
+        self.recommender.leaders.rankings.stop()
 
     def _similar(self, request: requests.SimilarRequest) -> Neighbours:
         likely: list[Array] = []

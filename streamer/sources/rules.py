@@ -174,7 +174,7 @@ def _times(
     default: int | None,
 ) -> tuple[NDArray[np.int64], Flaws]:
     cells = fields.cells(book.timestamp)
-    if cells is None and default is not None and records.changes is records.arrival is None:
+    if cells is None and default is not None and not records.changes and records.arrival is None:
         return np.full(len(records), default), {}
     cells = pa.nulls(len(records), pa.int64()) if cells is None else cells
     stamps, unreadable = read_stamps(cells, book.time_format)

@@ -2,7 +2,10 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
+from functools import partial
 
+import pytest
 import torch
 
 from streamer.engine.trainer import Trainer
@@ -36,3 +39,21 @@ def test_the_trainer_and_its_host_keep_their_own_thread_counts():
     finally:
         trainer.stop()
         torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize(
+    "mode", [nullcontext, partial(torch.autocast, "cpu"), partial(torch.device, "meta")]
+)
+def test_a_score_neither_takes_nor_changes_its_callers_torch_settings(mode):
+    before = torch.get_num_threads()
+    with engine() as streamer:
+        streamer.learn(events := shop(200))
+        asked = events[-20:].drop_columns("timestamp")
+        expected = streamer.score(asked)
+        torch.set_num_threads(3)
+        try:
+            with mode():
+                assert streamer.score(asked).tolist() == expected.tolist()
+            assert torch.get_num_threads() == 3
+        finally:
+            torch.set_num_threads(before)

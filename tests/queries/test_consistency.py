@@ -1,6 +1,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from streamer import StateError
@@ -69,6 +70,27 @@ def test_a_query_goes_before_the_steps_that_are_queued():
     trainer.drain()
     trainer.stop()
     assert order == ["query", "step"]
+
+
+@pytest.mark.parametrize("model", [{"preset": "thine"}, {"encoder": "hetsann"}], ids=str)
+def test_a_query_may_meet_relations_and_records_whose_steps_are_still_queued(model):
+    def edges(times, relation):
+        return [{"timestamp": n, "src": n % 7, "relation": relation, "dst": n % 5} for n in times]
+
+    pairs = [{"src": src, "relation": "new", "dst": 1} for src in range(8)]
+    may_go_on = threading.Event()
+    with engine(model=model) as streamer, ThreadPoolExecutor(1) as threads:
+        streamer.learn(edges(range(70), "old"))
+        streamer.status()
+        trainer = streamer._learner.trainer
+        trainer.submit(may_go_on.wait)
+        try:
+            streamer.learn([*edges(range(70, 90), "new"), {"id": 7, "features": [1, 2]}])
+            asking = threads.submit(streamer.queries.ask, "score", {"candidates": pairs})
+            eventually(lambda: streamer._gate._holder)
+        finally:
+            may_go_on.set()
+        assert np.isfinite(asking.result(DEADLINE_SECONDS)["scores"]).all()
 
 
 def test_a_closed_streamer_refuses_queries():

@@ -10,9 +10,11 @@ from hypothesis import strategies as st
 
 from streamer.edge_rules import DEFAULT_RELATION, DEFAULT_TYPE, MAX_TEXT_BYTES
 from streamer.errors import InputError
+from streamer.sources.cells import typed
 from streamer.sources.rulebook import DEFAULT_RULES
 from streamer.sources.tables import deliver_table, read_candidates
 from streamer.sources.times import TimeBase
+from streamer.sources.values import FEW_ROWS, read_names
 from tests.sources.reading import rulebook, triples
 
 GOOD = {"timestamp": 1, "src": "a", "dst": "b"}
@@ -49,6 +51,24 @@ def test_ids_of_mixed_types_come_back_exactly(convert):
     events = deliver_table(convert([GOOD | {"src": each} for each in ids]), TimeBase()).events
     expected = ["42", "42", "042", "42", "42", "42", str(2**63 + 1), " a, b ", str(UUID(int=1))]
     assert events.src.to_pylist() == expected
+
+
+AWKWARD = ["", " ", "\u3000", "\x1c", "\x85", "a\0", "null", "\ud800", "é" * MAX_TEXT_BYTES, None]
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(
+    st.lists(st.text(max_size=2) | st.sampled_from(AWKWARD), min_size=1, max_size=3)
+    | st.lists(st.integers(-2, 2) | st.integers() | st.booleans(), min_size=1, max_size=3)
+)
+def test_a_name_reads_the_same_among_few_rows_as_among_many(cells):
+    def first_rows(column):
+        text, is_blank, flaws = read_names(column, ("null", "-1"))
+        rows = range(len(cells))
+        blanks = [is_blank is not None and is_blank[row] for row in rows]
+        return text[: len(cells)].to_pylist(), blanks, [flaws.get(row) for row in rows]
+
+    assert first_rows(cells) == first_rows(typed(cells)) == first_rows(cells * (FEW_ROWS + 1))
 
 
 def test_a_long_integer_beside_blanks_is_exact_or_refused():

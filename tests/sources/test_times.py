@@ -153,3 +153,17 @@ def test_times_come_back_in_the_terms_of_the_input():
     ticks = deliver(["2024-01-31T12:00:00"], dates).events.time
     assert dates.column(ticks).to_pylist() == [datetime(2024, 1, 31, 12, tzinfo=UTC)]
     assert dates.show(ticks[0]) == "2024-01-31T12:00:00Z"
+
+
+@pytest.mark.parametrize(
+    "stamps",
+    [
+        ["2024-01-31T12:00:00Z", "2024-01-31T14:00:01+02:00", "2024-01-31T07:00:02.5-05"],
+        ["2024-01-31", "2024-01-31T12:00:00Z", " 2024-01-31 12:00", "1706702400"],
+        [datetime(2024, 1, 31), datetime(1, 1, 2, tzinfo=timezone(timedelta(hours=-5)))],
+    ],
+)
+def test_a_date_reads_the_same_alone_as_in_any_company(stamps):
+    alone = [deliver([each], TimeBase()).events.time[0] for each in stamps]
+    assert deliver(stamps, TimeBase()).events.time.tolist() == alone
+    assert deliver([1_706_702_400, *stamps], TimeBase()).events.time[1:].tolist() == alone

@@ -29,6 +29,14 @@ def streamer(engine):
         yield streamer
 
 
+@pytest.fixture(scope="module")
+def learned(engine):
+    """For tests that change nothing."""
+    with engine() as streamer:
+        streamer.learn(EVENTS)
+        yield streamer
+
+
 def test_names_never_seen_get_finite_scores_and_are_not_remembered(streamer):
     status, scores = streamer.status(), streamer.score(STRANGERS)
     assert scores.shape == (len(STRANGERS),)
@@ -61,6 +69,23 @@ def test_one_event_from_the_far_future_moves_neither_the_clock_nor_others_scores
 def test_a_malformed_candidate_is_named(streamer):
     with pytest.raises(InputError, match="candidates row 1: src or dst is missing"):
         streamer.score([KNOWN, KNOWN | {"dst": ""}])
+
+
+@pytest.mark.parametrize("lengths", [[12], [4, 8, 4], [3, 1, 2]], ids=str)
+@pytest.mark.parametrize(
+    "changes",
+    [{"src": "user-00002"}, {"src": "nobody"}, {"relation": "buy"}, {"timestamp": NOW + 9000}],
+    ids=str,
+)
+def test_rows_that_share_a_source_score_as_they_would_alone(learned, lengths, changes):
+    targets = iter(["nothing", *EVENTS["dst"][-20:].to_pylist()])
+    asked = [
+        VIEW | {"dst": next(targets)} | (changes if run % 2 == 0 else {})
+        for run, length in enumerate(lengths)
+        for _ in range(length)
+    ]
+    alone = [learned.score([row])[0] for row in asked]
+    assert_allclose(learned.score(asked), alone, rtol=1e-5, atol=1e-5)
 
 
 def test_more_candidates_than_one_read_holds_are_scored_alike(streamer, monkeypatch):
