@@ -112,7 +112,8 @@ class Streamer:
         are logged, counted and kept in `rejects`. If most are malformed, this raises `InputError`
         and learns nothing.
         """
-        with self.paused():
+        with self._lock:
+            self._gate.check()
             if self._is_trickling:
                 self._learner.trainer.wait()
             rejected, misses = self.ledger.rejected, self.ledger.missed_erasures

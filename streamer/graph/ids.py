@@ -46,7 +46,8 @@ def texts_of(types: Array, ids: pa.Array) -> Texts:
     _, offsets, data = ids.buffers()
     starts = np.frombuffer(offsets, np.int64, len(ids) + 1, 8 * ids.offset)
     letters = np.frombuffer(data, np.uint8)
-    starts.flags.writeable = letters.flags.writeable = False
+    starts.setflags(write=False)
+    letters.setflags(write=False)
     return Texts(types, starts, letters)
 
 
@@ -236,8 +237,9 @@ class IdTable:
         """
         shape = len(columns), len(columns[0].types)
         slots = np.ones(shape, np.int32) if wanted is None else wanted.astype(np.int32)
-        fresh = np.arange(self.used, self.used + slots.size - len(self._vacant), dtype=np.int32)
-        spare = np.concatenate([self._vacant[: slots.size], fresh])
+        spare = np.arange(self.used, self.used + slots.size - len(self._vacant), dtype=np.int32)
+        if len(self._vacant):
+            spare = np.concatenate([self._vacant[: slots.size], spare])
         added = spare[: self._add(columns, spare, slots)]
         self.used += max(len(added) - len(self._vacant), 0)
         self._vacant = self._vacant[len(added) :]

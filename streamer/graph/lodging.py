@@ -121,8 +121,11 @@ class Lodging:
             nodes["changed_buckets"][back], self.arrays.changed[back] = -1, True
             self.returning = np.concatenate([self.returning, back])
         if len(new):
-            numbers = self.stream["nodes"] + 1 + np.arange(len(new))
-            self.stream["nodes"] += len(new)
+            last = int(self.stream["nodes"])
+            numbers, self.stream["nodes"] = (
+                np.arange(last + 1, last + 1 + len(new)),
+                last + len(new),
+            )
             self.arrays.nodes["number"][new] = numbers
             self._list(new)
             self.newcomers.append((new, numbers))

@@ -48,7 +48,7 @@ def find_nodes(
     records: Records, fields: Fields, gives_edges: NDArray[np.bool_], book: Rulebook
 ) -> FoundNodes:
     """Looks only at the records that gave no edge, so a stream of events pays nothing."""
-    if records.node_cells is None or gives_edges.all():
+    if records.node_cells is None or np.count_nonzero(gives_edges) == len(records):
         return NO_NODES
     rows, columns = records.node_cells(_without_ends(records, fields, ~gives_edges, book))
     if not len(rows):

@@ -35,10 +35,14 @@ class Stamps(NamedTuple):
 
 
 def read_stamps(cells: Cells, format: str = "") -> tuple[Stamps, Flaws]:
+    if isinstance(cells, list) and not format:
+        kinds = set(map(type, cells))
+        with suppress(pa.ArrowException, OverflowError, ValueError, TypeError):  # told by row below
+            if kinds == {int}:
+                return Stamps(np.zeros(len(cells), np.int8), np.array(cells, np.int64), None), {}
+            if kinds == {datetime}:
+                cells = pa.array(cells, pa.timestamp("us"))
     cells = typed(cells)
-    if isinstance(cells, list) and not format and set(map(type, cells)) == {datetime}:
-        with suppress(pa.ArrowException, ValueError, TypeError):  # such as of a faulty time zone
-            cells = pa.array(cells, pa.timestamp("us"))
     if not isinstance(cells, list):
         if is_number(cells.type) and not format:
             return _from_numbers(cells), {}

@@ -25,7 +25,7 @@ from streamer.sources.cells import (
 # Up to here, Arrow's cost for each call is most of the cost.
 FEW_ROWS = 256
 _ORDINARY_TYPES = TEXT, pa.string(), pa.int64(), pa.int32()
-_SHORT_WORD = MAX_TEXT_BYTES // 16
+_SURELY_SHORT = MAX_TEXT_BYTES // 4  # characters
 LEAST_WEIGHT = float(np.finfo(np.float32).tiny)
 # As pandas and spreadsheets write integers that they have held as floats.
 _WRITTEN_FLOAT = r"^-?(?:0|[1-9]\d*)\.0+$|^-?\d(?:[.,]\d+)?[eE]\+\d+$"
@@ -125,34 +125,49 @@ def _text_array(values: tuple[str, ...]) -> pa.Array:
 
 
 def _copies(value: str | None, count: int) -> pa.Array:
-    return (
-        pa.repeat(pa.scalar(value, TEXT), count) if count > 1 else pa.array([value] * count, TEXT)
-    )
+    if value is None:
+        return pa.nulls(count, TEXT)
+    letters = value.encode()
+    offsets = np.arange(count + 1, dtype=np.int64) * len(letters)
+    return pa.LargeStringArray.from_buffers(count, *map(pa.py_buffer, (offsets, letters * count)))
 
 
-_few_copies = lru_cache(maxsize=128)(_copies)
+_few_copies = lru_cache(maxsize=64)(_copies)
 
 
 def _if_ordinary(cells: Cells, placeholders: tuple[str, ...]) -> "pa.Array | None":
     """The text of integers, or of short and visible words. All else is left to the rules."""
-    if not isinstance(cells, list):
-        if cells.type not in _ORDINARY_TYPES:
-            return None
-        cells = cells.to_pylist()
-    kinds = set(map(type, cells))
-    if kinds == {int} and max(map(abs, cells)) < 2**64:
-        cells = list(map(str, cells))
+    if isinstance(cells, list):
+        values = cells
+    elif cells.type not in _ORDINARY_TYPES:
+        return None
+    else:
+        is_one = len(cells) > 1 and cells[1:].equals(cells[:-1])
+        values = (cells[:1] if is_one else cells).to_pylist()
+    kinds = set(map(type, values))
+    if kinds == {int} and max(map(abs, values)) < 2**64:
+        values = list(map(str, values))
     elif kinds != {str}:
         return None
-    words = set(cells)
-    if not (
-        "".join(words).isprintable()
+    if values[0] == values[-1] and values.count(values[0]) == len(values):
+        return _copies_if_ordinary(values[0], len(cells), placeholders)
+    return pa.array(values, TEXT) if _are_ordinary(values, placeholders) else None
+
+
+@lru_cache(maxsize=128)
+def _copies_if_ordinary(word: str, count: int, placeholders: tuple[str, ...]) -> "pa.Array | None":
+    """Types and relations repeat from call to call."""
+    return _copies(word, count) if _are_ordinary([word], placeholders) else None
+
+
+def _are_ordinary(words: list[str], placeholders: tuple[str, ...]) -> bool:
+    joined = "".join(words)
+    return (
+        (len(joined) <= _SURELY_SHORT or max(map(len, words)) <= _SURELY_SHORT)
+        and joined.isprintable()
         and all(map(str.strip, words))
-        and max(map(len, words)) <= _SHORT_WORD
-        and words.isdisjoint(placeholders)
-    ):
-        return None
-    return repeated(cells[0], len(cells)) if len(words) == 1 else pa.array(cells, TEXT)
+        and (not placeholders or set(placeholders).isdisjoint(words))
+    )
 
 
 def _read_name_column(cells: Cells, placeholders: tuple[str, ...]) -> Names:
