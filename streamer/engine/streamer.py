@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 # Calls this small are all Python. Beside a step, the two threads would lose more in passing the GIL
 # back and forth than they gain, so the next call lets the step finish first.
-TRICKLE_EVENTS = 16
+TRICKLE_EVENTS = 8
 
 _PAST_THE_LIMIT = (
     f"the state has {MAX_RELATIONS} relations, which is the limit, so this edge is left out; "

@@ -6,6 +6,7 @@ next event mends what a misdated one did.
 """
 
 import math
+from bisect import bisect_right
 
 import numpy as np
 
@@ -148,5 +149,5 @@ def clock_and_step(stream: Record) -> tuple[int, int]:
     middle = len(times) // 2
     span = 2 * (times[middle] - times[middle // 2])  # the oldest times may be wrong too
     witnessed = times[max(middle, len(times) - CLOCK_WITNESSES)]
-    clock = max(time for time in times if time <= witnessed + CLOCK_REACH * span)
+    clock = times[bisect_right(times, witnessed + CLOCK_REACH * span) - 1]
     return clock, max(1, span // max(1, middle))

@@ -35,7 +35,7 @@ def decay_of(stored: Tensor) -> Tensor:
 
 
 class DistancePreset(Preset):
-    def __init__(self, dim: int, shared: Named, device: torch.device) -> None:
+    def __init__(self, dim: int, shared: dict[str, Tensor], device: torch.device) -> None:
         self.published = self.vectors = row_table(dim, device)
         self.decays = row_table(1, device)
         self.tables = {"vectors": self.vectors, "decays": self.decays}

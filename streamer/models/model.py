@@ -63,6 +63,7 @@ class Model:
             Encoding(settings, self.preset, device) if isinstance(self.preset, Hawkes) else None
         )
         self.progress = Progress(on_scores)
+        self._at_rest: Named | None = None  # kept for scores, until the weights change
         self.replayer = None if device.type == "cpu" else Replayer(device)
 
     @property
@@ -105,14 +106,14 @@ class Model:
         return self.score_terms(arrays)[:, :, 0]
 
     @allocating
-    @torch.no_grad()
+    @torch.inference_mode()
     def score_terms(self, arrays: Examples[Array]) -> Array:
         """[B, C, 2]: the log-intensity, and the term that the vectors alone give."""
         terms = self.preset.score(*self._inputs(arrays))
         return torch.stack(terms, 2).cpu().numpy()
 
     @allocating
-    @torch.no_grad()
+    @torch.inference_mode()
     def queries(self, arrays: Examples[Array]) -> Array:
         """See `Preset.queries`."""
         return self.preset.queries(*self._inputs(arrays)).cpu().numpy()
@@ -124,6 +125,7 @@ class Model:
     @allocating
     def learn(self, arrays: Examples[Array], lesson: Lesson | None = None) -> None:
         """One step: the vectors learn from every event, the weights from those with features."""
+        self._at_rest = None
         self.weights.reserve(int(arrays.relation.max()) + 1)
         further = self._encoding_step()
         # Rows take the sum of their gradients, which thus does not depend on the size of the batch.
@@ -225,6 +227,7 @@ class Model:
 
     @allocating
     def restore(self, small: Mapping[str, Array]) -> None:
+        self._at_rest = None
         self.weights.restore(small)
         for name, tensor in self.preset.buffers().items():
             tensor.copy_(torch.from_numpy(small[name]))
@@ -239,7 +242,8 @@ class Model:
         examples = self._tensors(known)
         if encoding := self._needed_encoding():
             examples = examples._replace(encoded=encoding.sources(arrays))
-        return self.weights.named(self.weights.values), examples
+        self._at_rest = self._at_rest or self.weights.named(self.weights.values)
+        return self._at_rest, examples
 
     def _needed_encoding(self) -> Encoding | None:
         return self.encoding if self.encoding and self.encoding.is_needed else None

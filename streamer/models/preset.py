@@ -1,7 +1,7 @@
 """What a model preset gives to `Model`, which decides whether a step is taken, and takes it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -9,12 +9,12 @@ from torch import Tensor
 
 from streamer.examples import Examples, Neighbourhoods, Walks
 from streamer.models.rows import RowGradient, RowTable
+from streamer.models.weights import Named as Named
 from streamer.models.weights import Weights
 
 FIRST_LENGTH = 0.3
 
 RowSteps = list[tuple[RowTable, RowGradient]]
-Named = Mapping[str, Tensor]
 
 
 class Losses(NamedTuple):

@@ -69,23 +69,30 @@ def _decayed_weights(
     return mass * (gain / (mass.sum(1, keepdim=True) + LEAST_MASS))
 
 
-def query_of(weights: Named, examples: Examples[Tensor], own: Tensor, targets: RowTable) -> Query:
-    """`own` [B, dim] is u or h of each source, and `targets` holds v."""
-    relation, history, hops = examples.relation, examples.history, examples.instances.flatten(1)
+def _tables(weights: Named) -> list[Tensor]:
+    """By relation: the gains and decays, then the log shares of kinds, paths and hops."""
     scalars = [
         1 + GAIN_PACE * weights["part_gain"],
         decay_exponents(weights),
         FIRST_RANK_DECAY + weights["rank"],
     ]
+    shares = [weights[name].log_softmax(1) for name in ("kind", "path", "hop")]
+    return [torch.cat(scalars, 1)[:, :, None], *shares]
+
+
+def query_of(weights: Named, examples: Examples[Tensor], own: Tensor, targets: RowTable) -> Query:
+    """`own` [B, dim] is u or h of each source, and `targets` holds v."""
+    relation, history, hops = examples.relation, examples.history, examples.instances.flatten(1)
+    scalars, by_kind, by_path, by_place = weights.derived(_tables)
     own_gain, history_gain, instance_gain, history_decay, instance_decay, rank_decay = (
-        torch.cat(scalars, 1).index_select(0, relation)[:, :, None].unbind(1)
+        scalars.index_select(0, relation).unbind(1)
     )
     ranks = torch.arange(1, 1 + history.shape[1], dtype=own.dtype, device=own.device)
-    kind = _look_up(weights["kind"].log_softmax(1), relation, examples.history_kind)
+    kind = _look_up(by_kind, relation, examples.history_kind)
     logit = torch.addcmul(kind, rank_decay, ranks.log_(), value=-1)
     by_entry = _decayed_weights(history, examples.history_age, history_decay, logit, history_gain)
-    path = _look_up(weights["path"].log_softmax(1), relation, examples.instance_path)
-    hop = weights["hop"].log_softmax(1).index_select(0, relation)
+    path = _look_up(by_path, relation, examples.instance_path)
+    hop = by_place.index_select(0, relation)
     logit, age = (path[:, :, None] + hop[:, None]).flatten(1), examples.instance_age.flatten(1)
     by_hop = _decayed_weights(hops, age, instance_decay, logit, instance_gain)
     own = torch.addcmul(weights["query"].index_select(0, relation), own_gain, own)

@@ -3,13 +3,16 @@
 `torch.optim` takes over a second to load, and cannot grow a parameter when a relation appears.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from streamer.kernels import Array
+
+Result = TypeVar("Result")
 
 MEAN_MEMORY, SQUARE_MEMORY = 0.9, 0.999
 EPSILON = 1e-8
@@ -34,6 +37,21 @@ def _evened(matrix: Tensor) -> Tensor:
         powers = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
         matrix = torch.addmm(matrix, matrix, powers, beta=linear)
     return matrix
+
+
+class Named(dict[str, Tensor]):
+    """The weights at one moment, by name."""
+
+    def __init__(self, parts: Iterable[tuple[str, Tensor]]) -> None:
+        super().__init__(parts)
+        self._derived: dict[Callable[[Named], Any], Any] = {}
+
+    def derived(self, make: "Callable[[Named], Result]") -> Result:
+        """`make(self)`, made once, so that the scores between two steps share it."""
+        if make not in self._derived:
+            self._derived[make] = make(self)
+        result: Result = self._derived[make]
+        return result
 
 
 class Weights:
@@ -69,7 +87,7 @@ class Weights:
                 torch.nn.functional.pad(each, padding) for each in (self.values, self._moments)
             )
 
-    def named(self, values: Tensor) -> dict[str, Tensor]:
+    def named(self, values: Tensor) -> Named:
         """The parts of `values`. Relation tables end in one more row, of zeros, for any other."""
         sizes = [shape.numel() for shape in self._shapes.values()]
         *shared, rows = torch.split(values, [*sizes, len(values) - self._shared_size])
@@ -80,7 +98,7 @@ class Weights:
         shaped = [
             part.view(shape) for part, shape in zip(shared, self._shapes.values(), strict=True)
         ]
-        return dict(zip([*self._shapes, *self._widths], [*shaped, *columns], strict=True))
+        return Named(zip([*self._shapes, *self._widths], [*shaped, *columns], strict=True))
 
     def decay(self, gradient: Tensor, rate: float) -> None:
         """Only the weights in use, so that a rare relation keeps what it has learned."""

@@ -14,6 +14,7 @@ from tests.models.helpers import new_model, random_examples, random_neighbourhoo
 
 META = torch.device("meta")
 aten = torch.ops.aten
+COPIES = aten._to_copy.default, aten.to.dtype_layout  # the second in inference mode
 
 
 class LikeAGpu(TorchDispatchMode):
@@ -31,7 +32,7 @@ class LikeAGpu(TorchDispatchMode):
             if operation is aten._local_scalar_dense.default:
                 self.reads += 1
                 return 1
-            if operation is aten._to_copy.default and options.get("device", META) != META:
+            if operation in COPIES and options.get("device", META) != META:
                 self.reads += 1
                 return torch.ones(arguments[0].shape, dtype=arguments[0].dtype)
             if operation is not aten.copy_.default:

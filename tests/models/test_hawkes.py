@@ -6,6 +6,7 @@ from torch.testing import assert_close
 from streamer.examples import BLANK
 from streamer.models import hawkes, query
 from streamer.models.rows import CpuRowTable, RowTable
+from streamer.models.weights import Named
 from tests.models.helpers import (
     CPU,
     DIM,
@@ -113,7 +114,7 @@ def test_the_losses_are_negative_log_likelihoods_of_candidate_zero():
 
 def test_row_gradients_are_those_of_the_literal_formula_but_for_the_instances(inputs):
     (_, weights, examples, _), preset = inputs, new_model().preset
-    weights = {name: each.detach() for name, each in weights.items()}
+    weights = Named((name, each.detach()) for name, each in weights.items())
     preset.targets = filled(CpuRowTable)
     examples.instances[:] = BLANK
     u, v = (table.values.clone().requires_grad_() for table in (preset.sources, preset.targets))

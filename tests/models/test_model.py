@@ -129,3 +129,15 @@ def test_without_a_gpu_auto_is_the_cpu_and_cuda_is_refused(monkeypatch):
     assert choose_device("auto").type == "cpu"
     with pytest.raises(SettingsError, match="finds no GPU"):
         choose_device("cuda")
+
+
+def test_a_score_has_the_latest_weights_whatever_was_scored_before():
+    asked, quiet, examples = new_model(), new_model(), random_examples(9)
+    first = asked.score(examples)
+    small = {name: array.copy() for name, array in quiet.small_arrays().items()}
+    for model in asked, quiet:
+        train(model, range(3))
+    assert_equal(trained := asked.score(examples), quiet.score(examples))
+    asked.restore(small)
+    assert not np.array_equal(first, trained)
+    assert not np.array_equal(asked.score(examples), trained)

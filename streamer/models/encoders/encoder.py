@@ -78,7 +78,8 @@ class Encoder(ABC):
 
     def of_layer(self, named: Named, depth: int) -> Named:
         prefix = f"{depth}."
-        return {name.removeprefix(prefix): named[name] for name in named if name.startswith(prefix)}
+        own = (name for name in named if name.startswith(prefix))
+        return Named((name.removeprefix(prefix), named[name]) for name in own)
 
     def random(self, *shape: int, gain: float = 1.0) -> Tensor:
         """Weights that keep the length of what their last two axes, or only one, multiply."""
