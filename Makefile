@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 # counts too, because the editable install points at it.
 INSTALLED := $(VENV)/.installed-$(firstword $(shell pwd -P | cat - pyproject.toml constraints.txt | cksum))
 
-.PHONY: demo test lint benchmark gpu install
+.PHONY: demo test lint benchmark wide gpu install
 
 demo: $(INSTALLED)
 	$(BIN)/streamer demo
@@ -23,6 +23,9 @@ lint: $(INSTALLED)
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+wide: $(INSTALLED)
+	$(BIN)/python -m benchmarks.wide $(ARGS)
 
 gpu: $(INSTALLED)
 	$(BIN)/python -m pip install --disable-pip-version-check -q -c constraints.txt torch_geometric

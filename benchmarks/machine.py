@@ -3,10 +3,12 @@
 import os
 import platform
 import re
+import resource
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +21,7 @@ class Usage(NamedTuple):
     wall_seconds: float
     cpu_seconds: float
     peak_bytes: int
+    output: str
 
 
 def usable_cores() -> int:
@@ -36,15 +39,24 @@ def describe_machine() -> str:
     )
 
 
-def measure(command: Sequence[str | Path]) -> Usage:
+def measure(
+    command: Sequence[str | Path], stdin: Path | None = None, env: Mapping[str, str] | None = None
+) -> Usage:
     """Run a command from start to exit, showing only what it writes to standard error."""
     started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+    with (
+        stdin.open("rb") if stdin else nullcontext() as file,
+        subprocess.Popen(command, stdin=file, stdout=subprocess.PIPE, env=env) as process,
+    ):
+        output = process.stdout.read().decode()
         # Unlike `getrusage`, this gives the peak of this one child, not of all so far.
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
     wall_seconds = time.perf_counter() - started
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    peak_bytes = usage.ru_maxrss * (1024 if IS_LINUX else 1)
-    return Usage(wall_seconds, usage.ru_utime + usage.ru_stime, peak_bytes)
+    return Usage(wall_seconds, usage.ru_utime + usage.ru_stime, peak_bytes_of(usage), output)
+
+
+def peak_bytes_of(usage: resource.struct_rusage) -> int:
+    return usage.ru_maxrss * (1024 if IS_LINUX else 1)
