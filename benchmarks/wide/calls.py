@@ -40,6 +40,10 @@ def query(inputs: Inputs, verb: str) -> Figure:
     return call(_query, inputs.state, verb, inputs.requests(verb, QUERIES))
 
 
+def query_spilled(inputs: Inputs, verb: str) -> Figure:
+    return call(_query, inputs.spilled_state, verb, inputs.requests(verb, QUERIES))
+
+
 def score_table(inputs: Inputs) -> Figure:
     return call(_score_table, inputs.state, inputs.file())
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from benchmarks.embedders import read_events
@@ -12,9 +13,10 @@ from benchmarks.wide import orders
 from benchmarks.wide.inputs import Inputs, written
 from benchmarks.wide.measuring import Figure, SkippedError, command
 from benchmarks.wide.shapes import EXTREMES, RELATION, SOURCE_TYPE
-from streamer.generate import SCHEMA
+from streamer.generate import SCHEMA, START_SECONDS
 
 ERASED = 10
+DAYS = 10
 
 
 def show_help(_: Inputs) -> Figure:
@@ -56,7 +58,7 @@ def run_surprise(inputs: Inputs) -> Figure:
 
 
 def run_spilling(inputs: Inputs) -> Figure:
-    return run_file(inputs, ".parquet", f"--set=memory.max_nodes={max(inputs.count // 20, 16)}")
+    return run_file(inputs, ".parquet", inputs.memory_limit)
 
 
 def run_shape(inputs: Inputs, name: str) -> Figure:
@@ -86,6 +88,18 @@ def generate(inputs: Inputs) -> Figure:
 
 def export(inputs: Inputs, *options: str) -> Figure:
     return command("export", "--state", inputs.state, "--out", inputs.scratch / "out", *options)
+
+
+def export_spilled(inputs: Inputs) -> Figure:
+    return command("export", "--state", inputs.spilled_state, "--out", inputs.scratch / "out")
+
+
+def export_periods(inputs: Inputs) -> Figure:
+    """A whole run, whose events are spread evenly over some days."""
+    times = START_SECONDS + np.arange(inputs.count) * DAYS * 86_400 // inputs.count
+    events = inputs.events.set_column(0, "timestamp", pa.array(times))
+    file = written(events, inputs.scratch / "events.parquet")
+    return run(inputs, file, "--export", inputs.scratch / "out", "--set=snapshot.period=day")
 
 
 def export_changes(inputs: Inputs) -> Figure:

@@ -18,6 +18,7 @@ from benchmarks.wide.shapes import RELATION, SOURCE_TYPE, TARGET_TYPE, Shape
 from streamer.generate import write_events
 
 CANDIDATES = 100
+EVENTS_PER_RESIDENT = 20
 FEATURES, LABELS = 32, 5
 
 Request = dict[str, Any]
@@ -43,6 +44,17 @@ class Inputs:
         """It has learned `events`. A case that would change it takes `own_state`."""
         command("run", self.file(), "--state", self.folder / "state", "--no-rehearsal")
         return self.folder / "state"
+
+    @cached_property
+    def spilled_state(self) -> Path:
+        """The same, with most nodes out of memory."""
+        state = self.folder / "spilled"
+        command("run", self.file(), "--state", state, "--no-rehearsal", self.memory_limit)
+        return state
+
+    @property
+    def memory_limit(self) -> str:
+        return f"--set=memory.max_nodes={max(self.count // EVENTS_PER_RESIDENT, 16)}"
 
     def own_state(self) -> Path:
         return shutil.copytree(self.state, self.scratch / "state")

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 from benchmarks.machine import measure, peak_bytes_of
 from benchmarks.speed import STREAMER
 
+MOST_SECONDS_OF_REQUESTS = 2.0
+
 
 class Figure(NamedTuple):
     seconds: float
@@ -48,7 +50,12 @@ def mean_seconds(work: Callable[[Any], object], requests: Sequence[Any]) -> floa
     """The first request is not counted, because it loads what the others use."""
     first, *others = requests
     work(first)
-    return sum(seconds_of(work, each) for each in others) / len(others)
+    total = 0.0
+    for count, request in enumerate(others, 1):
+        total += seconds_of(work, request)
+        if total > MOST_SECONDS_OF_REQUESTS:
+            return total / count
+    return total / len(others)
 
 
 def _with_peak(timed: Callable[..., float], *arguments: Any) -> Figure:
