@@ -36,23 +36,28 @@ def npy(folder: Path, rows: int, dim: int) -> Iterator[Add]:
 
 @contextmanager
 def word2vec(folder: Path, rows: int, dim: int) -> Iterator[Add]:
-    with (folder / "vectors.txt").open("w", encoding="utf-8", newline="\n") as file:
-        file.write(f"{rows} {dim}\n")
+    with (folder / "vectors.txt").open("wb") as file:
+        file.write(f"{rows} {dim}\n".encode())
 
         def add(batch: pa.RecordBatch) -> None:
             # Arrow gives the shortest digits that read back as the same float32.
             numbers = pc.binary_join(batch["vector"].cast(pa.list_(pa.string())), " ")
-            columns = (each.to_pylist() for each in (batch["type"], batch["id"], numbers))
-            file.writelines(
-                f"{_escaped(node_type, _UNSAFE_IN_TYPE)}:{_escaped(name, _UNSAFE_IN_ID)} {vector}\n"
-                for node_type, name, vector in zip(*columns, strict=True)
-            )
+            types = _escaped(batch["type"], _UNSAFE_IN_TYPE)
+            ids = _escaped(batch["id"], _UNSAFE_IN_ID)
+            lines = pc.binary_join_element_wise(types, ":", ids, " ", numbers, "\n", "")
+            file.write(_joined(lines).as_buffer())
 
         yield add
 
 
-def _escaped(text: str, unsafe: re.Pattern[str]) -> str:
-    return unsafe.sub(lambda match: quote(match[0]), text)
+def _joined(texts: pa.Array) -> pa.StringScalar:
+    return pc.binary_join(pa.ListArray.from_arrays([0, len(texts)], texts), "")[0]
+
+
+def _escaped(texts: pa.Array, unsafe: re.Pattern[str]) -> pa.Array:
+    if not unsafe.search(_joined(texts).as_py()):
+        return texts
+    return pa.array([unsafe.sub(lambda match: quote(match[0]), each) for each in texts.to_pylist()])
 
 
 WRITERS = {"npy": npy, "word2vec": word2vec}

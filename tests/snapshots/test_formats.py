@@ -18,7 +18,7 @@ VECTORS = (np.random.default_rng(0).normal(size=(len(IDS), 3)) * [1e-20, 1, 1e9]
 def snapshot(tmp_path_factory):
     batch = batch_of(VECTORS, ids=IDS, node_type=TYPE)
     folder = tmp_path_factory.mktemp("out")
-    return write_batches(folder, [batch[:4], batch[4:]], formats=("npy", "word2vec"))
+    return write_batches(folder, [batch[:2], batch[2:4], batch[4:]], formats=("npy", "word2vec"))
 
 
 def test_duckdb_reads_the_ids_the_vectors_and_keys_that_depend_on_the_name_alone(snapshot):
