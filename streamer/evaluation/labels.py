@@ -21,8 +21,8 @@ def read_labels(path: Path) -> pa.Table:
             labels = _parsed(file.read().decode("utf-8-sig"), path)
     except (OSError, UnicodeDecodeError, csv.Error) as error:
         raise InputError(f"{path}: {error}; give the labels as a CSV file in UTF-8") from None
-    rows = [dict(zip(COLUMNS, (*node, label), strict=True)) for node, label in labels.items()]
-    return pa.Table.from_pylist(rows, pa.schema(dict.fromkeys(COLUMNS, pa.string())))
+    columns = [[kind for kind, _ in labels], [name for _, name in labels], list(labels.values())]
+    return pa.table(columns, schema=pa.schema(dict.fromkeys(COLUMNS, pa.string())))
 
 
 def _parsed(text: str, path: Path) -> dict[tuple[str, str], str]:

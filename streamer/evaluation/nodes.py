@@ -61,11 +61,13 @@ class Labels:
         from sklearn.model_selection import StratifiedShuffleSplit, cross_validate
 
         labelled = self.attached_to(embeddings)
+        # As numbers, because each split sorts its labels many times.
+        labels = pc.rank(labelled["label"], tiebreaker="dense").to_numpy().astype(np.int64)
         splits = StratifiedShuffleSplit(SPLITS, test_size=TEST_SHARE, random_state=seed % 2**32)
         scores = cross_validate(
             LogisticRegression(),
             unit_vectors_of(labelled),
-            labelled["label"].to_numpy(),
+            labels,
             cv=splits,
             scoring=["f1_macro", "accuracy"],
         )
