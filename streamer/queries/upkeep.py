@@ -69,11 +69,20 @@ class Upkeep(Generic[Key, Summary]):
                 self._refresh_those_due()
                 self._woken.wait(LEAST_PAUSE_SECONDS)
                 self._woken.clear()
-            except StateError:  # the engine has closed
-                return
             except Exception:
+                if self._has_engine_closed():
+                    return
                 log.exception("Queries will scan every node, because an index cannot be built")
+                self._entries.clear()
                 self._stopped.wait(UNUSED_SECONDS)
+
+    def _has_engine_closed(self) -> bool:
+        """A damaged row raises the same error, but only in a read that reaches it."""
+        try:
+            self._read(lambda _: None)
+        except StateError:
+            return True
+        return False
 
     def _refresh_those_due(self) -> None:
         for key, entry in list(self._entries.items()):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks import recommend
+from streamer import StateError
 from streamer.queries import leaders, nearest, recommending, upkeep
 from tests.helpers import engine, shop
 from tests.queries.helpers import buyers, exhaustive, ids
@@ -57,6 +58,31 @@ def test_an_index_is_not_used_once_much_more_is_learned(as_if_large, events):
         streamer.queries.stop()
         streamer.learn(events[2000:])
         assert item_index(streamer) is None
+
+
+def test_an_index_that_meets_a_damaged_row_is_logged_and_done_without(as_if_large, events, caplog):
+    def damaged(*_):
+        raise StateError("a row is damaged")
+
+    with engine() as streamer:
+        streamer.learn(events[:2000])
+        item = streamer.embeddings("item")["id"][0].as_py()
+        exact = streamer.similar(item, "item")
+        streamer.queries.nearest.indexes._build = damaged
+        as_if_large()
+        streamer.similar(item, "item")
+        eventually(lambda: "a row is damaged" in caplog.text)
+        assert streamer.similar(item, "item") == exact
+
+
+def test_upkeep_ends_quietly_when_its_engine_can_no_longer_be_used(as_if_large, events, caplog):
+    with engine() as streamer:
+        streamer.learn(events[:2000])
+        as_if_large()
+        eventually(lambda: item_index(streamer))
+        streamer._gate.refuse("learning was interrupted")
+        eventually(lambda: not streamer.queries.nearest.indexes._thread.is_alive())
+    assert "cannot be built" not in caplog.text
 
 
 @pytest.mark.parametrize("only_new", [False, True])
