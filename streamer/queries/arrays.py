@@ -18,6 +18,14 @@ def best(values: Array, count: int) -> Array:
     return places[np.argsort(-values[places], kind="stable")]
 
 
+def distinct(*arrays: Array) -> Array:
+    """Their values, ascending. `np.unique` hashes before it sorts, which takes far longer."""
+    values = np.sort(np.concatenate(arrays))
+    is_first = np.ones(len(values), np.bool_)
+    is_first[1:] = values[1:] != values[:-1]
+    return values[is_first]
+
+
 def parts_of(slots: Array, size: int = NODES_PER_PART) -> list[Array]:
     """At least one."""
     return np.split(slots, range(size, len(slots), size))

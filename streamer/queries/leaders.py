@@ -44,13 +44,13 @@ def _targets(view: View, relation: int) -> Array:
     return view.residents(node_type) if is_wide else view.members(node_type)
 
 
-def _rank(read: Read, relation: int) -> Rankings:
+def _rank(read: Read, relation: int, count: int = KEPT) -> Rankings:
     numbers, time = read(lambda view: (_targets(view, relation), view.graph.next_time()))
     parts = [read(partial(_standings, part, relation, time)) for part in parts_of(numbers)]
     ranked = []
     for values in np.concatenate(parts, 1):
         places = np.flatnonzero(values)
-        ranked.append(numbers[places[best(values[places], KEPT)]])
+        ranked.append(numbers[places[best(values[places], count)]])
     return Rankings(*ranked)
 
 
@@ -58,10 +58,11 @@ class Leaders:
     def __init__(self, read: Read) -> None:
         self.rankings: Upkeep[int, Rankings] = Upkeep(read, _rank)
 
-    def of(self, view: View, relation: int) -> Rankings:
-        is_large = len(view.members(_target_type(view, relation))) > MOST_RANKED_LIVE
-        kept = self.rankings.get(view, relation) if is_large else None
-        rankings = kept or _rank(lambda look: look(view), relation)
-        if is_large and not kept:
-            self.rankings.offer(view, relation, rankings)
+    def of(self, view: View, relation: int, count: int) -> Rankings:
+        """The first `count` of each ranking, up to KEPT, or more."""
+        rank = partial(_rank, lambda look: look(view), relation)
+        if len(view.members(_target_type(view, relation))) <= MOST_RANKED_LIVE:
+            return rank(min(count, KEPT))
+        if not (rankings := self.rankings.get(view, relation)):
+            self.rankings.offer(view, relation, rankings := rank())
         return rankings

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamer.queries.arrays import Array, best, parts_of
+from streamer.queries.arrays import Array, best, distinct, parts_of
 from streamer.queries.upkeep import Upkeep
 from streamer.queries.view import Read, View
 
@@ -68,7 +68,8 @@ def _build(rows: Rows, read: Read, node_type: int) -> Index:
     for vectors in map(copy, parts_of(numbers, ROWS_PER_PRODUCT)):
         codes.add(vectors)
         squares.append(np.einsum("nd,nd->n", vectors, vectors))
-    return Index(codes, numbers, numbers[best(np.concatenate(squares), LONGEST)])
+    longest = best(np.concatenate(squares), 0 if rows is directions else LONGEST)
+    return Index(codes, numbers, numbers[longest])
 
 
 class Nearest:
@@ -86,11 +87,11 @@ class Nearest:
         numbers = view.members(node_type)
         if len(numbers) > MOST_EXACT and (index := self.indexes.get(view, node_type)):
             _, places = index.codes.search(_in_pairs(query[None]), count + SPARE_PROPOSALS)
-            proposed = np.union1d(index.numbers[places[places >= 0]], index.longest)
+            proposed = distinct(index.numbers[places[places >= 0]], index.longest)
             newer = numbers[numbers.searchsorted(index.numbers[-1], "right") :]
             numbers = np.concatenate([proposed, newer])
         elif len(numbers) > MOST_EXACT and likely:
-            numbers = np.unique(np.concatenate(likely))
+            numbers = distinct(*likely)
         numbers, products = self._best(lambda look: look(view), numbers, query, count)
         return view.graph.find_numbers(numbers), products
 

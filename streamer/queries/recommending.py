@@ -8,8 +8,8 @@ from streamer.graph.layout import OUT, Events
 from streamer.graph.past import edges_of, partners_of
 from streamer.graph.prospects import path_ends
 from streamer.queries.answers import Recommendations
-from streamer.queries.arrays import NO_SLOTS, Array, best
-from streamer.queries.leaders import Leaders
+from streamer.queries.arrays import NO_SLOTS, Array, best, distinct
+from streamer.queries.leaders import MOST_RANKED_LIVE, Leaders
 from streamer.queries.nearest import Nearest, target_vectors
 from streamer.queries.requests import RecommendRequest
 from streamer.queries.view import Read, View
@@ -42,7 +42,7 @@ class Recommender:
         if is_known:
             slots = self._shortlist(view, event, request)
         else:
-            popular = self.leaders.of(view, int(event.relation[0])).popular
+            popular = self.leaders.of(view, int(event.relation[0]), request.k + FROM_EACH).popular
             slots = view.graph.find_numbers(popular[: request.k + FROM_EACH])
             slots = slots[slots != BLANK][: request.k]
         scores = intensities(view, event, slots)
@@ -58,10 +58,10 @@ class Recommender:
         wanted_type = int(graph.arrays.relations[relation]["dst_type"])
         edges = edges_of(graph, source)
         latest_targets = edges["neighbour"][edges["channel"] == 2 * relation + OUT]
-        partners = np.union1d(partners_of(graph, source, relation), latest_targets)
+        partners = distinct(partners_of(graph, source, relation), latest_targets)
         barred = partners if request.only_new else NO_SLOTS
         # Training says little of a loop that never happened, so its score means nothing.
-        barred = np.union1d(barred, [BLANK] if source in partners else [BLANK, source])
+        barred = distinct(barred, np.array([BLANK] if source in partners else [BLANK, source]))
 
         def allowed(slots: Array) -> Array:
             is_barred = barred.take(barred.searchsorted(slots), mode="clip") == slots
@@ -69,12 +69,14 @@ class Recommender:
 
         if len(members := view.members(wanted_type)) <= MOST_SCORED_WHOLE:
             return allowed(graph.find_numbers(members))
+        if len(members) <= MOST_RANKED_LIVE and view.beyond.spilled(wanted_type):
+            graph.find_numbers(members)  # as guests until the query ends, or each pass reads them
         count = FROM_EACH + request.k
         example = graph.read_slots(event, NO_SLOTS[None])
         query = view.model.queries(example)[0]
         ends, masses = path_ends(graph.arrays, source, relation, int(event.time[0]))
         recent = graph.numbers[example.history[0, :COHORT_NEIGHBOURS]]
-        leaders = self.leaders.of(view, relation)
+        leaders = self.leaders.of(view, relation, count + len(barred))
         rankings = [
             latest_targets,
             edges["neighbour"],
@@ -91,4 +93,4 @@ class Recommender:
             graph.slots_of(recent[:, None] + np.arange(-COHORT_REACH, COHORT_REACH + 1)).ravel(),
         ]
         lists = [allowed(each[: count + len(barred)])[:count] for each in rankings]
-        return allowed(np.unique(np.concatenate([*lists, *others])))
+        return allowed(distinct(*lists, *others))
