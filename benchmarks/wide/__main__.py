@@ -16,7 +16,9 @@ from pathlib import Path
 import click
 
 from benchmarks.machine import describe_machine
-from benchmarks.speed import show
+from benchmarks.speed import WARM_UP_EVENTS, show
+from benchmarks.speed_stream import speed_stream
+from benchmarks.timed_run import timed_run
 from benchmarks.wide.cases import CASES, START, Case
 from benchmarks.wide.inputs import Inputs
 from benchmarks.wide.measuring import Figure, SkippedError
@@ -45,7 +47,7 @@ def main(only: tuple[str, ...], scale: float, seed: int | None) -> None:
     os.environ.update(STREAMER_DEVICE="cpu", STREAMER_TIME_UNIT="s")
     show("machine", describe_machine())
     show("shape", ", ".join(f"{name} {value}" for name, value in shape._asdict().items()))
-    warm_up(resolve({"device": "cpu"}))  # compiles the kernels into their cache
+    _compile_kernels(scale)
     _print_row(*HEADINGS)
     with tempfile.TemporaryDirectory(prefix="streamer-benchmark-") as folder:
         inputs_of, failed = cache(partial(Inputs, Path(folder), shape)), []
@@ -64,6 +66,13 @@ def _chosen(only: tuple[str, ...]) -> list[Case]:
                 f"no case has {text!r}; there are {names}", None, None, "--only"
             )
     return [case for case in CASES if not only or any(text in case.name for text in only)]
+
+
+def _compile_kernels(scale: float) -> None:
+    """Into their cache: those of queries, and those that only large batches reach."""
+    warm_up(resolve({"device": "cpu"}))
+    if (events := round(WARM_UP_EVENTS * min(scale, 1))) > START:
+        timed_run(speed_stream(events, 0), ["--no-rehearsal"])
 
 
 def _run_group(

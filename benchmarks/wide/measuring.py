@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.machine import measure, peak_bytes_of
-from benchmarks.speed import STREAMER
+from benchmarks.timed_run import STREAMER
 
 MOST_SECONDS_OF_REQUESTS = 2.0
 
