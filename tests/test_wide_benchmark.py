@@ -1,20 +1,18 @@
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
+from click.testing import CliRunner
 
+from benchmarks.wide.__main__ import main
 from benchmarks.wide.shapes import Shape
-
-ROOT = Path(__file__).parent.parent
 
 
 def test_the_table_has_both_sizes_of_the_chosen_cases():
-    options = "--only=file/generate", "--only=learn/dicts", "--scale=0.002", "--seed=7"
-    command = [sys.executable, "-m", "benchmarks.wide", *options]
-    _, shape, _, *rows, _ = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
+    options = "--only=file/generate", "--only=learn/dicts", "--scale=0.001", "--seed=7"
+    # The command sets this variable, which must not outlast the test.
+    result = CliRunner().invoke(main, options, env={"STREAMER_TIME_UNIT": None})
+    assert result.exit_code == 0, result.output
+    _, shape, _, *rows, _ = result.stdout.splitlines()
     assert "seed 7," in shape
-    assert [row.split()[:2] for row in rows] == [["file/generate", "200"], ["learn/dicts", "200"]]
+    assert [row.split()[:2] for row in rows] == [["file/generate", "100"], ["learn/dicts", "100"]]
     for row in rows:
         small, large, growth = map(float, row.replace(",", "").split()[-3:])
         assert growth == pytest.approx(large / small, abs=0.1)
