@@ -3,13 +3,19 @@
 import gc
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
+from streamer.events import Origin
+from streamer.sources.cells import cell
+from streamer.sources.flat_json import flat_columns
 from streamer.sources.lines import MAX_RECORD_BYTES, TOO_LONG, has_content
-from streamer.sources.records import Block, from_dicts
+from streamer.sources.records import Block, Records, from_dicts, from_keys
 from streamer.sources.rulebook import Rulebook
 
 MAX_NESTING = 100
@@ -74,8 +80,24 @@ def json_blocks(
     first_line = 1
     for lines, unterminated in batches:
         filled = has_content(lines)
-        place, texts = filled.nonzero()[0] + first_line, lines.filter(filled).to_pylist()
-        rows, undecoded = decode_each(texts)
-        records = from_dicts(f"{source} line", place, rows, book, texts.__getitem__, undecoded)
+        place = filled.nonzero()[0] + first_line
+        texts = lines if filled.all() else lines.filter(filled)
+        records = _records(f"{source} line", place, texts, book)
         yield Block(records, lines, place, unterminated and bool(filled[-1]))
         first_line += len(lines)
+
+
+def flat_records(
+    origin: Origin, place: NDArray[np.int64], lines: pa.Array, book: Rulebook
+) -> Records | None:
+    """None unless every line is a flat object, and all are alike."""
+    by_key = flat_columns(lines)
+    return from_keys(origin, place, by_key, book, partial(cell, lines)) if by_key else None
+
+
+def _records(origin: str, place: NDArray[np.int64], lines: pa.Array, book: Rulebook) -> Records:
+    if records := flat_records(origin, place, lines, book):
+        return records
+    texts = lines.to_pylist()
+    rows, undecoded = decode_each(texts)
+    return from_dicts(origin, place, rows, book, texts.__getitem__, undecoded)

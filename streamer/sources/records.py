@@ -133,6 +133,28 @@ def from_dicts(
     )
 
 
+def from_keys(
+    origin: Origin,
+    place: NDArray[np.int64],
+    by_key: Mapping[str, pa.Array],
+    book: Rulebook,
+    original: Callable[[int], object],
+) -> Records | None:
+    """What `from_dicts` would give; None where that depends on which records have which keys."""
+    keys = tuple(by_key)
+    if debezium.may_hold_changes(set(keys)) or names_a_node(keys):
+        return None
+    patchy = {key for key, cells in by_key.items() if cells.null_count}
+    has_ends = book.is_mapped or {"src", "dst"} <= by_key.keys() - patchy
+    if has_ends and _are_exact(frozenset(keys), book):
+        spellings = {name: name for name in book.columns if name in by_key}
+    else:
+        spellings, fault = _match(keys, book)
+        if fault or patchy:
+            return None
+    return Records(origin, place, {name: by_key[key] for name, key in spellings.items()}, original)
+
+
 def _node_cells(
     records: Sequence[Any], keys: set[Any], book: Rulebook, rows: Rows
 ) -> tuple[Rows, Columns]:
