@@ -113,14 +113,24 @@ class Spool:
                 yield rows[:final]
 
     def _write(self, rows: pa.RecordBatch) -> list[_Page]:
+        starts = _record_starts(rows)
+        cuts = _cuts(starts, len(rows), max(1, len(rows) * PAGE_BYTES // rows.nbytes))
+        firsts, lines = cuts[:-1], rows["last_line"].to_numpy()
+        summaries = np.column_stack(
+            [
+                rows["time"].to_numpy()[firsts],
+                rows["place"].to_numpy()[firsts],
+                np.minimum.reduceat(lines, firsts),
+                np.maximum.reduceat(lines, firsts),
+                np.diff(starts.searchsorted(cuts)),
+            ]
+        )
         pages = []
-        step = max(1, len(rows) * PAGE_BYTES // rows.nbytes)
         self._file.seek(self._size)
-        for page in whole_records(rows, step):
-            lines = page["last_line"].to_numpy()
-            size = self._file.write(page.serialize())
-            low, high = int(lines.min()), int(lines.max())
-            pages.append(_Page(key_of(page, 0), low, high, count_records(page), self._size, size))
+        for (start, stop), summary in zip(pairwise(cuts.tolist()), summaries.tolist(), strict=True):
+            time, place, low, high, records = summary
+            size = self._file.write(rows[start:stop].serialize())
+            pages.append(_Page((time, place), low, high, records, self._size, size))
             self._size += size
         return pages
 
@@ -136,10 +146,13 @@ class Spool:
 
 def whole_records(rows: pa.RecordBatch, size: int) -> Iterator[pa.RecordBatch]:
     """`rows` in parts of about `size`."""
-    starts = _record_starts(rows)
-    cuts = np.unique(starts[np.searchsorted(starts, np.arange(0, len(rows), size), "right") - 1])
-    for start, stop in pairwise([*cuts.tolist(), len(rows)]):
+    for start, stop in pairwise(_cuts(_record_starts(rows), len(rows), size).tolist()):
         yield rows[start:stop]
+
+
+def _cuts(starts: NDArray[np.int64], count: int, size: int) -> NDArray[np.int64]:
+    """One of `starts` about every `size` rows, and then the end."""
+    return np.union1d(starts[starts.searchsorted(np.arange(0, count, size), "right") - 1], count)
 
 
 def count_records(rows: pa.RecordBatch) -> int:
