@@ -1,6 +1,9 @@
 """The command line. Commands import the engine only when they run, so that help is instant."""
 
+import atexit
+import logging
 import os
+import sys
 from typing import Any
 
 import click
@@ -20,11 +23,29 @@ from streamer.service.logs import log_to_stderr, printable
 
 
 class Commands(click.Group):
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """As the program. It ends without taking torch's modules apart, which takes 0.3 s."""
+        codes: list[int] = []
+        atexit.register(_exit_at_once, codes)  # Now, so that the libraries' handlers run before it.
+        try:
+            return super().__call__(*arguments, **options)
+        except SystemExit as ending:
+            codes += [ending.code] if isinstance(ending.code, int) else []
+            raise
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except StreamerError as error:
             raise click.ClickException(printable(error)) from error
+
+
+def _exit_at_once(codes: list[int]) -> None:
+    for code in codes:
+        logging.shutdown()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
 
 
 OTHERS = backup, restore, verify, embedding, similar, recommend, score, explain

@@ -12,6 +12,7 @@ from streamer.cli.display import progress_bar
 from streamer.cli.options import FOLDER, settings_options, state_option
 from streamer.errors import GapError, InputError, StreamerError
 from streamer.service.lifecycle import Lifecycle
+from streamer.service.loading import load_arrow, loading_for_good
 from streamer.service.logs import printable
 from streamer.sources.kafka.address import Topics, is_kafka, parse_topics
 
@@ -61,7 +62,8 @@ def run(
     _check_files(inputs)
     life = Lifecycle(is_service=bool(urls))
     with life.supervised():
-        with life.preparing():
+        with life.preparing(), loading_for_good():
+            load_arrow()
             from streamer.service.probes import parse_address
             from streamer.service.runner import Plan, Run
 

@@ -2,13 +2,13 @@
 
 import logging
 import socket
-import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from streamer.errors import SettingsError
+from streamer.service.loading import switching_threads
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
@@ -20,8 +20,7 @@ log = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 LAST_REQUESTS_SECONDS = 1
-# A query asks for the GIL dozens of times, and by default waits 5 ms each time that it is busy.
-GIL_SWITCH_SECONDS = 0.0002
+GIL_SWITCH_SECONDS = 0.0002  # A query asks for the GIL dozens of times.
 
 
 def parse_address(text: str) -> tuple[str, int]:
@@ -82,11 +81,9 @@ def listening(
         thread = threading.Thread(None, server.run, "streamer-http", ([listener],), daemon=True)
         thread.start()
         log.info("Serving /metrics, /healthz and /readyz on %s:%d; %s", host, port, access.summary)
-        hosts_interval = sys.getswitchinterval()
-        sys.setswitchinterval(GIL_SWITCH_SECONDS)
         try:
-            yield port
+            with switching_threads(GIL_SWITCH_SECONDS):
+                yield port
         finally:
-            sys.setswitchinterval(hosts_interval)
             server.should_exit = True
             thread.join()

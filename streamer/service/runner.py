@@ -1,24 +1,32 @@
 """One `streamer run`: open the state, learn the files, follow the topics, commit and export."""
 
-import gc
 import logging
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streamer.engine.opening import log_unused, open_state, settings_for
+from streamer.config import Settings
+from streamer.engine.opening import Header, OpenState, log_unused, open_state, settings_for
 from streamer.errors import SettingsError
 from streamer.service.control import ControlServer
 from streamer.service.lending import lend_running
 from streamer.service.lifecycle import UNHEALTHY_AFTER_SECONDS, Lifecycle
+from streamer.service.loading import (
+    load_torch_and_numba,
+    loading_for_good,
+    meanwhile,
+    switching_threads,
+)
 from streamer.snapshots.folder import check_writable
 from streamer.sources.files import FileSource
 from streamer.sources.kafka.address import Topics
 from streamer.sources.rulebook import Rulebook
 from streamer.sources.stdin import StreamSource
+from streamer.sources.times import TimeBase
 from streamer.surprise.outlets import open_outlet
 
 if TYPE_CHECKING:
@@ -33,6 +41,8 @@ STDIN = "-"
 UNPURGED = "Erased nodes stay in the state's files until the next run, or `streamer erase`"
 # After a stop signal; it leaves time to close within the 10 s that supervisors usually allow.
 LAST_SNAPSHOT_SECONDS = 5.0
+# While the engine loads, the thread that reads a file asks for the GIL after each call to Arrow.
+GIL_SWITCH_SECONDS = 0.00002
 
 # Given a label, a context that shows progress when called with what is done and the total.
 Progress = Callable[[str], AbstractContextManager[Callable[[int, int | None], None]]]
@@ -65,15 +75,15 @@ class Summary:
     exported: bool
 
 
-@contextmanager
-def _loading_for_good() -> Iterator[None]:
-    """Torch and Numba make a million objects that stay, and that no collection need visit."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
+def _loaded_engine(state: OpenState, config: Mapping[str, Any]) -> "Streamer":
+    load_torch_and_numba()
+
+    from streamer.engine.streamer import Streamer
+    from streamer.kernels import is_first_start
+
+    if is_first_start():
+        log.info("Compiling kernels, which takes about half a minute on the first start")
+    return Streamer(state, config)
 
 
 class Run:
@@ -84,6 +94,7 @@ class Run:
         self.engine: Streamer | None = None
         self.topics: KafkaSource | None = None
         self.schedule: SnapshotSchedule | None = None
+        self._first_file: Future[tuple[FileSource, TimeBase]] | None = None
 
     def why_not_healthy(self) -> str | None:
         seconds = self._life.seconds_since_turn()
@@ -102,13 +113,11 @@ class Run:
     def execute(self) -> Summary:
         with ExitStack() as resources:
             resources.callback(self._warn_if_unpurged)
-            with self._life.preparing(), _loading_for_good():
+            with self._life.preparing(), loading_for_good():
                 engine, intake = self._start(resources)
             self._life.has_started = True
             before, misses = engine.ledger.counts(), engine.ledger.missed_erasures
-            for_nodes = Rulebook(engine.settings, is_for_nodes=True)
-            files = [(name, for_nodes) for name in self.plan.nodes]
-            files += [(name, engine.rulebook) for name in self.plan.files]
+            files = self._files(engine.settings)
             already_read = sum(self._learn_file(engine, intake, *file) for file in files)
             if self.topics and not self._life.signal:
                 self._follow(engine, intake, self.topics)
@@ -118,6 +127,10 @@ class Run:
         gained = {name: status[name] - count for name, count in before.items()}
         gained["missed_erasures"] = engine.ledger.missed_erasures - misses
         return Summary(gained, already_read, status, exported)
+
+    def _files(self, settings: Settings) -> list[tuple[str, Rulebook]]:
+        files = [(name, Rulebook(settings, is_for_nodes=True)) for name in self.plan.nodes]
+        return files + [(name, Rulebook(settings)) for name in self.plan.files]
 
     def _warn_if_unpurged(self) -> None:
         if self.engine and self.engine.ledger.unpurged_since is not None:
@@ -156,17 +169,15 @@ class Run:
             resources.enter_context(
                 listening(plan.listen, registry_for(self), probes, self.engine_if_started)
             )
+        with switching_threads(GIL_SWITCH_SECONDS):
+            self._begin_first_file(settings, state.header)
+            engine = self.engine = resources.enter_context(_loaded_engine(state, plan.config))
 
-        from streamer.engine.streamer import Streamer
         from streamer.engine.warm_up import warm_up
-        from streamer.kernels import is_first_start
         from streamer.service.intake import Intake
         from streamer.service.schedule import SnapshotSchedule
         from streamer.snapshots.export import export
 
-        if is_first_start():
-            log.info("Compiling kernels, which takes about half a minute on the first start")
-        engine = self.engine = resources.enter_context(Streamer(state, plan.config))
         engine.purges.holds_up_closing = False  # A stop signal could not cut that short.
         if not plan.rehearsal:
             engine.suspend_rehearsal()
@@ -186,6 +197,17 @@ class Run:
         }
         resources.enter_context(control.answering(verbs))
         return engine, intake
+
+    def _begin_first_file(self, settings: Settings, header: Header | None) -> None:
+        """It is read while the engine loads, by the positions and times that it will have."""
+        times = TimeBase(settings.time.unit, header.time_base if header else None)
+        positions = dict(header.ledger.positions) if header else {}
+        files = self._files(settings)
+        if files and files[0][0] != STDIN:
+            name, book = files[0]
+            self._first_file = meanwhile(
+                lambda: (FileSource(Path(name), times, positions, book), times)
+            )
 
     def _learn_file(self, engine: "Streamer", intake: "Intake", name: str, book: Rulebook) -> int:
         """Returns how many of its records had been read before."""
@@ -211,7 +233,11 @@ class Run:
         # Opening reads the whole file, which can take longer than a stop signal should wait.
         engine.commit()
         with self._life.preparing():
-            return FileSource(Path(name), engine.times, engine.ledger.positions, book)
+            if not self._first_file:
+                return FileSource(Path(name), engine.times, engine.ledger.positions, book)
+            (source, times), self._first_file = self._first_file.result(), None
+        engine.times.become(times)
+        return source
 
     def _follow(self, engine: "Streamer", intake: "Intake", topics: "KafkaSource") -> None:
         from streamer.service.following import Follower

@@ -94,8 +94,11 @@ class TimeBase:
                 "set time.unit in a new state",
                 UNIT_NAMES[draft._unit],
             )
-        self._unit, self._tick, self._dates = draft._unit, draft._tick, draft._dates
-        self._votes = draft._votes
+        self.become(draft)
+
+    def become(self, other: "TimeBase") -> None:
+        self._unit, self._tick, self._dates = other._unit, other._tick, other._dates
+        self._votes = other._votes
 
     def ticks(self, stamps: Stamps, voters: NDArray[np.bool_]) -> tuple[NDArray[np.int64], Flaws]:
         """The ticks of the numbers and dates in `stamps`, and the rows that are out of range.
