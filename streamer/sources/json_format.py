@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamer.events import Origin
 from streamer.sources.cells import cell
 from streamer.sources.flat_json import flat_columns
 from streamer.sources.lines import MAX_RECORD_BYTES, TOO_LONG, has_content
@@ -87,16 +86,9 @@ def json_blocks(
         first_line += len(lines)
 
 
-def flat_records(
-    origin: Origin, place: NDArray[np.int64], lines: pa.Array, book: Rulebook
-) -> Records | None:
-    """None unless every line is a flat object, and all are alike."""
-    by_key = flat_columns(lines)
-    return from_keys(origin, place, by_key, book, partial(cell, lines)) if by_key else None
-
-
 def _records(origin: str, place: NDArray[np.int64], lines: pa.Array, book: Rulebook) -> Records:
-    if records := flat_records(origin, place, lines, book):
+    by_key = flat_columns(lines)
+    if by_key and (records := from_keys(origin, place, by_key, book, partial(cell, lines))):
         return records
     texts = lines.to_pylist()
     rows, undecoded = decode_each(texts)

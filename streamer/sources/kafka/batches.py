@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import msgspec
+from kafka.consumer import fetcher
 from kafka.record import memory_records
 from kafka.record.default_records import DefaultRecordBatch
 from kafka.record.util import decode_varint
@@ -57,4 +58,6 @@ class ValuesBatch(DefaultRecordBatch):  # type: ignore[misc]
 
 def install() -> None:
     """Affects every consumer of this process, so only the reader's own process calls it."""
+    # Far quicker to make than the named tuple, which is made for each message.
+    fetcher.ConsumerRecord = msgspec.defstruct("Fetched", fetcher.ConsumerRecord._fields, gc=False)
     memory_records.DefaultRecordBatch = ValuesBatch

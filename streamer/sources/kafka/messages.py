@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,11 +10,11 @@ from xxhash import xxh3_64_intdigest
 
 from streamer.config import Settings
 from streamer.errors import InputError
-from streamer.events import EventBatch, NodeBatch, NodeRecords, Origin
-from streamer.sources.kafka.payloads import PayloadReader, Payloads
+from streamer.events import EventBatch, NodeBatch, NodeRecords
+from streamer.sources.kafka.payloads import PayloadReader
 from streamer.sources.kafka.positions import Partition, named
 from streamer.sources.nodes import NO_NODES
-from streamer.sources.records import from_dicts
+from streamer.sources.records import from_dicts, from_keys
 from streamer.sources.rulebook import Rulebook
 from streamer.sources.rules import NO_TIME, Outcome, no_events, to_events
 from streamer.sources.times import TimeBase
@@ -91,6 +91,13 @@ class Messages:
         return NodeRecords(origin, self.nodes, _earlier_events(self.rows) + self.events_before)
 
 
+class Reading(NamedTuple):
+    outcome: Outcome
+    offsets: NDArray[np.int64]  # of the messages
+    counts: NDArray[np.int64]  # of each message's records
+    foreign: int  # messages in a format that cannot be read
+
+
 def no_messages() -> Messages:
     nodes = NO_NODES.batch
     return Messages(np.empty(0, ROW), no_events(), np.empty(0, object), nodes, nodes.place)
@@ -105,7 +112,7 @@ def sizes(fetched: Sequence[Any]) -> list[int]:
     return [each.serialized_value_size + _OVERHEAD_BYTES for each in fetched]
 
 
-def origins(partitions: Sequence[Partition], lanes: NDArray[np.int64]) -> Origin:
+def origins(partitions: Sequence[Partition], lanes: NDArray[np.int64]) -> NDArray[np.object_]:
     return np.array([f"{named(partition)} offset" for partition in partitions], object)[lanes]
 
 
@@ -123,17 +130,17 @@ class Decoder:
         """If this raises an InputError, it may be called again with the same messages."""
         if not self.times.is_settled:
             self._settle_on_heads(by_lane, partitions)
-        outcome, payloads = self.interpret(by_lane, partitions)
-        if self._is_format_in_doubt and payloads.rows:
-            _require_a_known_format(outcome, payloads)
+        outcome, offsets, counts, foreign = self.interpret(by_lane, partitions)
+        if self._is_format_in_doubt and len(outcome.records):
+            _require_a_known_format(outcome, foreign, len(counts))
             self._is_format_in_doubt = False
         fetched = [each for run in by_lane.values() for each in run]
         rows = np.empty(len(fetched), ROW)
         rows["lane"] = _lanes(by_lane)
-        rows["offset"] = [each.offset for each in fetched]
+        rows["offset"] = offsets
         rows["fingerprint"] = fingerprints(fetched)
         rows["bytes"] = sizes(fetched)
-        rows["records"] = payloads.counts
+        rows["records"] = counts
         message_of = np.repeat(np.arange(len(rows)), rows["records"])
         counted = {
             "events": outcome.rows,
@@ -153,21 +160,30 @@ class Decoder:
 
     def interpret(
         self, by_lane: Mapping[int, Sequence[Any]], partitions: Sequence[Partition]
-    ) -> tuple[Outcome, Payloads]:
+    ) -> Reading:
         fetched = [each for run in by_lane.values() for each in run]
-        payloads = self._payloads.read([each.value for each in fetched])
-        counts = np.array(payloads.counts, np.int64)
-        records = from_dicts(
-            origins(partitions, _lanes(by_lane).repeat(counts)),
-            np.array([each.offset for each in fetched], np.int64).repeat(counts),
-            payloads.rows,
-            self._book,
-            payloads.originals.__getitem__,
-            payloads.undecoded,
-        )
+        values, origin = [each.value for each in fetched], origins(partitions, _lanes(by_lane))
+        offsets = np.array([each.offset for each in fetched], np.int64)
+        by_key = self._payloads.flat_columns(values)
+        if by_key and (
+            records := from_keys(origin, offsets, by_key, self._book, values.__getitem__)
+        ):
+            counts, foreign = np.ones_like(offsets), 0
+        else:
+            payloads = self._payloads.read(values)
+            counts, foreign = np.array(payloads.counts, np.int64), payloads.foreign
+            records = from_dicts(
+                origin.repeat(counts),
+                offsets.repeat(counts),
+                payloads.rows,
+                self._book,
+                payloads.originals.__getitem__,
+                payloads.undecoded,
+            )
         arrival = np.array([each.timestamp for each in fetched], np.int64).repeat(counts)
         self.times = self.times.draft()
-        return to_events(replace(records, arrival=arrival), self.times, self._book), payloads
+        outcome = to_events(replace(records, arrival=arrival), self.times, self._book)
+        return Reading(outcome, offsets, counts, foreign)
 
     def _settle_on_heads(
         self, by_lane: Mapping[int, Sequence[Any]], partitions: Sequence[Partition]
@@ -191,11 +207,11 @@ def _earlier_events(rows: NDArray[Any]) -> NDArray[np.int64]:
     return earlier
 
 
-def _require_a_known_format(outcome: Outcome, payloads: Payloads) -> None:
+def _require_a_known_format(outcome: Outcome, foreign: int, messages: int) -> None:
     """A missing setting must not turn a whole topic into rejects, and move the offsets past it."""
-    if payloads.foreign == len(payloads.rows):
+    if foreign == len(outcome.records):
         first = outcome.rejects[0]
-        raise ForeignTopicError(f"{first.place}: {first.reason}", len(payloads.counts))
+        raise ForeignTopicError(f"{first.place}: {first.reason}", messages)
 
 
 def _members(counts: NDArray[np.int64], chosen: NDArray[np.int64]) -> NDArray[np.int64]:

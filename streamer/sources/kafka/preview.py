@@ -34,9 +34,9 @@ def preview(
                     if fetched := connection.poll({partition}, left).get(partition):
                         left, deadline = left - len(fetched), time.monotonic() + STALL_SECONDS
                         lane = partitions.index(partition)
-                        outcome, payloads = decoder.interpret({lane: fetched}, partitions)
+                        reading = decoder.interpret({lane: fetched}, partitions)
                         times.adopt(decoder.times)
-                        yield outcome, payloads.counts.count(0)
+                        yield reading.outcome, int((reading.counts == 0).sum())
     except KafkaError as error:
         cluster.raise_if_refused(error)
         raise InputError(f"{topics}: cannot read it ({error}); check the address") from None
