@@ -1,9 +1,9 @@
 """The command line. Commands import the engine only when they run, so that help is instant."""
 
 import atexit
-import logging
 import os
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -25,12 +25,11 @@ from streamer.service.logs import log_to_stderr, printable
 class Commands(click.Group):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         """As the program. It ends without taking torch's modules apart, which takes 0.3 s."""
-        codes: list[int] = []
-        atexit.register(_exit_at_once, codes)  # Now, so that the libraries' handlers run before it.
         try:
             return super().__call__(*arguments, **options)
         except SystemExit as ending:
-            codes += [ending.code] if isinstance(ending.code, int) else []
+            if isinstance(ending.code, int):
+                atexit.register(_exit_at_once, ending.code)
             raise
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -40,12 +39,13 @@ class Commands(click.Group):
             raise click.ClickException(printable(error)) from error
 
 
-def _exit_at_once(codes: list[int]) -> None:
-    for code in codes:
-        logging.shutdown()
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(code)
+def _exit_at_once(code: int) -> None:
+    atexit.unregister(_exit_at_once)
+    atexit._run_exitfuncs()
+    for stream in filter(None, [sys.stdout, sys.stderr]):
+        with suppress(OSError):  # Its reader has gone. Commands flush what they print themselves.
+            stream.flush()
+    os._exit(code)
 
 
 OTHERS = backup, restore, verify, embedding, similar, recommend, score, explain

@@ -48,6 +48,10 @@ def print_counts(report: Mapping[str, Any], *others: str) -> None:
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None]]:
     """A bar on standard error, if that is a terminal. Call it with what is done and the total."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+
     from rich import progress
 
     with progress.Progress(
@@ -56,7 +60,6 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None]]:
         progress.MofNCompleteColumn(),
         progress.TimeRemainingColumn(),
         console=_console(stderr=True),
-        disable=not sys.stderr.isatty(),
         transient=True,
         redirect_stdout=False,
         refresh_per_second=4,

@@ -1,15 +1,17 @@
 import json
 
 import numpy as np
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from streamer.config import Settings
+from streamer.sources.flat_json import LEAST_LINES
 from streamer.sources.kafka.messages import Decoder
 from streamer.sources.rulebook import DEFAULT_RULES
 from streamer.sources.times import TimeBase
 from tests.broker import encoded
-from tests.sources.kafka.helpers import event, events, fetched
+from tests.sources.kafka.helpers import event, events, fetched, names
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters())
 VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner))
@@ -77,3 +79,12 @@ def test_the_unit_of_time_does_not_depend_on_which_partition_answers_first():
 def test_a_filtered_message_keeps_its_time_for_the_merge():
     messages = decode([encoded(event(7, "undefined"))])
     assert (len(messages.events), messages.rows["time"].tolist()) == (0, [7 * 10**6])
+
+
+@pytest.mark.parametrize("odd", [b'{"src":"a","dst":""}', b'{"src":\n"a"}', None, b"", b"[{},{}]"])
+def test_many_flat_messages_are_read_as_a_few_are(odd):
+    values = [*map(encoded, events(LEAST_LINES)), odd]
+    decoder, messages = Decoder(TimeBase("s"), Settings()), fetched(values)
+    first, rest = (decoder.decode({0: part}, [("t", 0)]) for part in (messages[:9], messages[9:]))
+    assert content(decode(values)) == content(first + rest)
+    assert content(decode(values[:-1]))[0]["src"] == names(LEAST_LINES)
