@@ -38,28 +38,31 @@ def _without_collections() -> Iterator[None]:
 @_without_collections()
 def decode_each(messages: Sequence[bytes]) -> tuple[list[Any], dict[int, str]]:
     """The values, and the reasons by row. A broken message cannot touch its neighbours."""
-    rows: list[Any] = [None] * len(messages)
+    rows: list[Any] = []
     undecoded: dict[int, str] = {}
-    for row, message in enumerate(messages):
-        size = len(message)
-        if size > MAX_RECORD_BYTES + 1:
-            undecoded[row] = TOO_LONG
-            continue
+    left = iter(messages)
+    while len(rows) < len(messages):
         try:
-            rows[row] = _decode(message)
-        except UnicodeError:
-            undecoded[row] = "the record is not valid UTF-8; save the input as UTF-8"
-        except RecursionError:
-            undecoded[row] = TOO_DEEP
-        except msgspec.DecodeError as error:
-            undecoded[row] = f"the record is not one whole JSON object ({error})"
-        # Each level takes two brackets, so few messages have to be walked.
-        may_be_deep = (
-            size > 2 * MAX_NESTING and message.count(b"{") + message.count(b"[") > MAX_NESTING
-        )
-        if may_be_deep and is_too_deep(rows[row]):
+            rows += map(_decode, left)  # This keeps the values that come before an error.
+        except (UnicodeError, RecursionError, msgspec.DecodeError) as error:
+            undecoded[len(rows)] = _reason(error)
+            rows.append(None)
+    # Each level takes two brackets, so few messages have to be walked.
+    for row in [row for row, message in enumerate(messages) if len(message) > 2 * MAX_NESTING]:
+        message = messages[row]
+        if len(message) > MAX_RECORD_BYTES + 1:
+            rows[row], undecoded[row] = None, TOO_LONG
+        elif message.count(b"{") + message.count(b"[") > MAX_NESTING and is_too_deep(rows[row]):
             rows[row], undecoded[row] = None, TOO_DEEP
     return rows, undecoded
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, UnicodeError):
+        return "the record is not valid UTF-8; save the input as UTF-8"
+    if isinstance(error, RecursionError):
+        return TOO_DEEP
+    return f"the record is not one whole JSON object ({error})"
 
 
 def is_too_deep(value: Any, levels: int = MAX_NESTING) -> bool:
