@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamer.sources.cells import cell
-from streamer.sources.flat_json import flat_columns
+from streamer.sources.json_columns import json_columns
 from streamer.sources.lines import MAX_RECORD_BYTES, TOO_LONG, has_content
 from streamer.sources.records import Block, Records, from_dicts, from_keys
 from streamer.sources.rulebook import Rulebook
@@ -90,7 +90,7 @@ def json_blocks(
 
 
 def _records(origin: str, place: NDArray[np.int64], lines: pa.Array, book: Rulebook) -> Records:
-    by_key = flat_columns(lines)
+    by_key = json_columns(lines, book)
     if by_key and (records := from_keys(origin, place, by_key, book, partial(cell, lines))):
         return records
     texts = lines.to_pylist()

@@ -140,10 +140,8 @@ def from_keys(
     book: Rulebook,
     original: Callable[[int], object],
 ) -> Records | None:
-    """What `from_dicts` would give; None where that depends on which records have which keys."""
+    """From `json_columns`, as `from_dicts` would; None if it matters which have which keys."""
     keys = tuple(by_key)
-    if debezium.may_hold_changes(set(keys)) or names_a_node(keys):
-        return None
     patchy = {key for key, cells in by_key.items() if cells.null_count}
     has_ends = book.is_mapped or {"src", "dst"} <= by_key.keys() - patchy
     if has_ends and _are_exact(frozenset(keys), book):

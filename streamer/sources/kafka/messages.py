@@ -164,7 +164,7 @@ class Decoder:
         fetched = [each for run in by_lane.values() for each in run]
         values, origin = [each.value for each in fetched], origins(partitions, _lanes(by_lane))
         offsets = np.array([each.offset for each in fetched], np.int64)
-        by_key = self._payloads.flat_columns(values)
+        by_key = self._payloads.columns(values, self._book)
         if by_key and (
             records := from_keys(origin, offsets, by_key, self._book, values.__getitem__)
         ):

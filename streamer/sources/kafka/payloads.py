@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 
 from streamer.config import Settings
 from streamer.errors import InputError, SettingsError
-from streamer.sources.flat_json import LEAST_LINES, flat_columns
+from streamer.sources.json_columns import LEAST_LINES, json_columns
 from streamer.sources.json_format import decode_each
 from streamer.sources.kafka.registry import Registered, Registry
 from streamer.sources.lines import MAX_RECORD_BYTES, TOO_LONG
+from streamer.sources.rulebook import Rulebook
 
 if TYPE_CHECKING:
     from streamer.sources.kafka.avro import AvroSchema
@@ -59,13 +60,13 @@ class PayloadReader:
         self._readers: dict[int, Callable[[bytes], Sequence[_Item]]] = {}  # by schema id
         self._unknown_ids: set[int] = set()
 
-    def flat_columns(self, values: list[Any]) -> dict[str, pa.Array] | None:
-        """None unless each message is one flat JSON object."""
+    def columns(self, values: list[Any], book: Rulebook) -> dict[str, pa.Array] | None:
+        """None unless the messages are plain JSON objects of one form."""
         if self._schema or len(values) < LEAST_LINES or None in values:
             return None
         empty, line_break = (pa.scalar(each, pa.large_binary()) for each in (b"", b"\n"))
         messages = pa.array(values, pa.large_binary())
-        return flat_columns(pc.binary_join_element_wise(messages, empty, line_break))
+        return json_columns(pc.binary_join_element_wise(messages, empty, line_break), book)
 
     def read(self, values: list[Any]) -> Payloads:
         """Raises RegistryAwayError, having changed nothing, if a schema cannot be had now."""

@@ -6,7 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from streamer.config import Settings
-from streamer.sources.flat_json import LEAST_LINES
+from streamer.sources.json_columns import LEAST_LINES
 from streamer.sources.kafka.messages import Decoder
 from streamer.sources.rulebook import DEFAULT_RULES
 from streamer.sources.times import TimeBase

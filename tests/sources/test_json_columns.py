@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamer.sources.flat_json import LEAST_LINES, flat_columns
+from streamer.sources.json_columns import LEAST_LINES, json_columns
 from streamer.sources.json_format import decode_each, json_blocks
 from streamer.sources.lines import MAX_RECORD_BYTES, split_lines
 from streamer.sources.records import from_dicts
@@ -18,12 +18,30 @@ from tests.sources.reading import rulebook
 MAPPED = rulebook(mapping={"edges": [{"src": "src", "dst": ["note", "dst"], "weight": 2.0}]})
 USUAL = '{"timestamp":%d,"src":"é%d","dst":%d,"weight":1.5,"note":null,"seen":true}'
 RENAMED = '{"Time": %d, "source": "s%d", "target": %d}'
+NESTED = '{"ts":%d,"user":{"id":"u%d","more":{}},"items":[{"sku":%d,"n":1.5},{"n":2}],"tags":[]}'
+NESTED_RULES = [
+    {"src": "user.id", "dst": "items[].sku", "weight": {"field": "items[].n"}},
+    {"src": ["user.login", "user.id"], "dst": "tags[]", "unless": {"user.id": "u3"}},
+]
 START = b'{"timestamp":1,"src":"a","dst":2'
 ODD_LINES = [
     *(START + b',"weight":%s}' % each for each in b"NaN Inf -Infinity 1e999 01 2 -0.5 .5".split()),
     *(START + b',"note":"%s"}' % each for each in (b"\xff", b"\t", b"\0", b"}", b"\xed\xa0\x80")),
     *(START + b',"note":"\\%s"}' % each for each in (b"ud800", b"udc00", b"u0000", b"x", b"n")),
-    *(START + each for each in (b"", b",}", b"} 7", b"}\0}", b"} ", b"}" + START + b"}", b".0}")),
+    *(
+        START + each
+        for each in (
+            b"",
+            b",}",
+            b"} 7",
+            b"} null {}",
+            b"},{}",
+            b"}\0}",
+            b"} ",
+            b"}" + START + b"}",
+            b".0}",
+        )
+    ),
     *(START + each for each in (b',"src":"b"}', b',"op":"remove"}', b',"SRC":"b"}', b"/**/}")),
     START + b"0" * 30 + b"}",
     START + b',"note":' + b"[" * 200 + b"]" * 200 + b"}",
@@ -62,7 +80,7 @@ def assert_read_as_one_by_one(lines, book=DEFAULT_RULES):
 
 
 @pytest.mark.parametrize("form", [USUAL, RENAMED])
-def test_flat_objects_become_columns_with_no_python_values(form):
+def test_objects_of_one_form_become_columns_with_no_python_values(form):
     [block] = json_blocks([(lines_of(form), False)], "e", DEFAULT_RULES)
     assert block.records.columns["dst"] == pa.array(range(LEAST_LINES))
 
@@ -78,7 +96,7 @@ def test_an_odd_line_is_read_as_if_alone(form, book, at):
 
 def test_an_object_on_two_lines_does_not_make_up_for_two_on_one():
     odd = [START + b"}" + START + b"}", START + b',"note":', b'"}"}']
-    assert flat_columns(lines_of(USUAL, odd)) is None
+    assert json_columns(lines_of(USUAL, odd), DEFAULT_RULES) is None
 
 
 def test_a_large_integer_among_floats_keeps_its_digits():
@@ -89,7 +107,7 @@ def test_a_large_integer_among_floats_keeps_its_digits():
 
 
 @pytest.mark.parametrize("form", ['{"id":%d,"type":"t%d","label":%d}', USUAL[:-1] + ',"op":"c"}'])
-def test_other_flat_records_keep_their_meaning(form):
+def test_other_kinds_of_record_keep_their_meaning(form):
     assert_read_as_one_by_one(lines_of(form))
 
 
@@ -105,3 +123,23 @@ def test_other_flat_records_keep_their_meaning(form):
 def test_any_scalar_is_read_as_if_alone(changes, at):
     line = json.dumps(json.loads(USUAL % (1, 1, 1)) | changes).encode()
     assert_read_as_one_by_one(lines_of(USUAL, [line], at))
+
+
+@pytest.mark.parametrize("at", [0, 1], ids=["sampled", "not sampled"])
+def test_nested_records_are_mapped_as_if_alone(at):
+    book, usual = rulebook(mapping={"edges": NESTED_RULES}), json.loads(NESTED % (1, 1, 1))
+    assert json_columns(lines_of(NESTED), book)
+    users = [None, {}, "u", {"id": None}, {"id": "a", "login": "b"}, {"id": {"x": 1}}, [1]]
+    items = [None, [], [None], [{}], {}, {"sku": 1}, [{"sku": "a"}], [{"sku": 1, "n": np.nan}]]
+    items += [[{"sku": 1, "n": -0.5}], [{"sku": 1}] * 10_001, [[{"sku": 1}]]]
+    tags = ["a", ["a", None, ""], [1, 2.5], [1, "a"], '["a"]', [["a"]], [True]]
+    for key, values in {"user": users, "items": items, "tags": tags}.items():
+        for value in values:
+            line = json.dumps(usual | {key: value}).encode()
+            assert_read_as_one_by_one(lines_of(NESTED, [line], at), book)
+
+
+@pytest.mark.parametrize("rule", [{"dst": "user"}, {"dst": "user.more[].id"}, {"dst": "items[]"}])
+def test_a_path_that_meets_an_object_is_left_to_the_decoder(rule):
+    book = rulebook(mapping={"edges": [{"src": "user.id"} | rule]})
+    assert json_columns(lines_of(NESTED), book) is None
