@@ -72,7 +72,7 @@ def _are_single_objects(lines: pa.Array) -> bool:
     # No value starts with one of these, so none follows the object within its line.
     body = data[offsets[0] : offsets[-1]]
     after_braces = body[np.flatnonzero(body == ord("}")) + 1]
-    return len(after_braces) - np.count_nonzero(np.isin(after_braces, list(b",]}"))) == len(lines)
+    return len(after_braces[~np.isin(after_braces, list(b",]}"))]) == len(lines)
 
 
 def _type_of(values: list[Any], levels: int = _MOST_LEVELS) -> pa.DataType:
