@@ -9,10 +9,14 @@ import sys
 import time
 from pathlib import Path
 
-os.environ.setdefault("OMP_NUM_THREADS", "1")  # as the command does, before NumPy is loaded
-
 from streamer.cli import main
-from streamer.service import runner
+from streamer.service.loading import load_arrow
+
+# As the command does before it imports the runner.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+load_arrow()
+
+from streamer.service import runner  # noqa: E402
 
 
 class WatchedRun(runner.Run):
