@@ -1,7 +1,7 @@
 """Rows and arrays as bytes: the form in which the graph and the model meet the store."""
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 ROWS_PER_RUN = 4096
+NO_KEYS = np.zeros(0, np.int64)
 
 
 class PackedRows(NamedTuple):
@@ -40,16 +41,22 @@ class PackedRows(NamedTuple):
         return values
 
 
+# From the slots of nodes, and a key for each, to their rows.
+Pack = Callable[[NDArray[Any], NDArray[np.int64]], PackedRows]
+# From the name of a table to its rows.
+Reader = Callable[[str], Iterable[PackedRows]]
+
+
+class ChangedRows(NamedTuple):
+    """Of a table with a row for each of some nodes."""
+
+    slots: NDArray[Any]  # distinct, in no order
+    pack: Pack  # also for rows that have not changed
+
+
 def each_as_bytes(items: NDArray[Any]) -> list[bytes]:
     listed: list[bytes] = items.view(f"V{items.itemsize}").tolist()
     return listed
-
-
-def runs_by_key(slots: NDArray[np.int64], keys: NDArray[np.int64]) -> Iterator[NDArray[np.int64]]:
-    """`slots` in ascending order of `keys[slot]`, in runs short enough to stay in cache."""
-    ordered = slots[np.argsort(keys[slots], kind="stable")]
-    for start in range(0, len(ordered), ROWS_PER_RUN):
-        yield ordered[start : start + ROWS_PER_RUN]
 
 
 def pack_arrays(arrays: Mapping[str, Any]) -> bytes:

@@ -1,12 +1,10 @@
 """A row for each of the few nodes that have one, at four bytes for each that has none."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from numpy.typing import DTypeLike
 
 from streamer.kernels import Array, with_room
-from streamer.packed import PackedRows, runs_by_key
+from streamer.packed import ChangedRows, PackedRows
 
 NO_ROW = 0
 
@@ -45,9 +43,8 @@ class RecordRows:
         offsets = np.concatenate([[0], (rows != NO_ROW).cumsum()]) * self.values.strides[0]
         return PackedRows(keys, offsets, self.values[rows[rows != NO_ROW]].ravel().view(np.uint8))
 
-    def changed_rows(self, numbers: Array) -> Iterator[PackedRows]:
-        for slots in runs_by_key(self._slots[self._changed].astype(np.int64), numbers):
-            yield self.packed(slots, numbers[slots])
+    def changed_rows(self) -> ChangedRows:
+        return ChangedRows(self._slots[self._changed], self.packed)
 
     def mark_stored(self) -> None:
         self._changed[:] = False

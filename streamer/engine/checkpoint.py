@@ -1,7 +1,8 @@
 """A learner's whole state into one commit, and back."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -19,7 +20,7 @@ from streamer.errors import StateError
 from streamer.graph import saving
 from streamer.graph.graph import Graph
 from streamer.kernels import Array
-from streamer.packed import PackedRows, pack_arrays, unpack_arrays
+from streamer.packed import NO_KEYS, PackedRows, pack_arrays, unpack_arrays
 from streamer.sources.times import TimeBase
 from streamer.store.faults import RESTORE
 from streamer.store.store import Store
@@ -36,6 +37,19 @@ class Changes(NamedTuple):
     keyed: Mapping[str, Mapping[bytes, bytes | None]]
 
 
+def changed_tables(learner: Learner) -> tuple[dict[str, Iterator[PackedRows]], dict[str, Array]]:
+    """The rows and the deleted keys, for the nodes in memory and those that have left it."""
+    graph, residence = learner.graph, learner.residence
+    tables = saving.changed_rows(graph, learner.housekeeping.lists)
+    deleted = {"pairs": np.concatenate([NO_KEYS, *residence.deleted_buckets])}
+    by_node = {name: table.changed_rows() for name, table in residence.tables().items()}
+    for name, changed in (saving.changed_nodes(graph) | by_node).items():
+        rows, gone = residence.paging.plan(name, changed)
+        tables |= rows
+        deleted |= gone
+    return tables, deleted
+
+
 def changes(
     learner: Learner, ledger: Ledger, times: TimeBase, repeats: Repeats, status: dict[str, Any]
 ) -> Changes:
@@ -46,9 +60,7 @@ def changes(
     graph, model, residence = learner.graph, learner.model, learner.residence
     lists = learner.housekeeping.lists
     learner.settle()
-    tables = saving.changed_rows(graph, lists)
-    for name, table in learner.residence.tables().items():
-        tables[name] = table.changed_rows(graph.numbers)
+    tables, deleted = changed_tables(learner)
     tables[REPEATS_TABLE] = repeats.changed_rows()
     header = Header(
         settings=msgspec.to_builtins(learner.settings),
@@ -67,7 +79,6 @@ def changes(
         "records": learner.records.to_blob(),
         "spill": msgspec.json.encode((residence.spill.by_type, learner.housekeeping.expiry)),
     }
-    deleted = {name: np.concatenate(keys) for name, keys in residence.deleted.items()}
     keyed = {table.name: table.changes for table in residence.spill.tables}
     return Changes(tables, blobs, deleted, keyed)
 
@@ -76,7 +87,8 @@ def mark_stored(learner: Learner, repeats: Repeats) -> None:
     """The changes are a commit's now. Once it is in the store, call `mark_written`."""
     repeats.mark_stored()
     saving.mark_stored(learner.graph, learner.housekeeping.lists)
-    learner.residence.deleted.clear()
+    learner.residence.paging.mark_stored()
+    learner.residence.deleted_buckets.clear()
     for overlay in learner.residence.spill.tables:
         overlay.hand_over()
     for table in learner.residence.tables().values():
@@ -95,8 +107,15 @@ def restore(store: Store, header: Header, settings: Settings, times: TimeBase) -
     small = {name: unpack_arrays(store.blob(name) or b"") for name in ("graph", "model", "batch")}
     graph = Graph(settings, header.schema)
     learner = Learner(settings, graph, store, times)
+    node_rows = partial(learner.residence.paging.rows, store.rows)
+
+    def fill_tables() -> None:
+        for name, table in learner.residence.tables().items():
+            for run in node_rows(name):
+                table.restore(graph.slots_of(run.keys), run, is_stored=True)
+
     try:
-        saving.restore(graph, learner.housekeeping.lists, small["graph"], store.rows)
+        saving.restore_ids(graph, small["graph"], node_rows("ids"))
         learner.residence.spill.by_type, learner.housekeeping.expiry = msgspec.json.decode(
             spill, type=tuple[dict[int, TypeTally], Expiry]
         )
@@ -106,12 +125,16 @@ def restore(store: Store, header: Header, settings: Settings, times: TimeBase) -
         learner.settle()
         learner.model.restore(small["model"])
         learner.model.reserve(graph.ids.used)
-        for name, table in learner.residence.tables().items():
-            for run in store.rows(name):
-                table.restore(graph.slots_of(run.keys), run, is_stored=True)
+        # Most of the time goes to touching new memory, which two threads can do at once.
+        learner.trainer.submit(fill_tables)
+        saving.restore_nodes(
+            graph, learner.housekeeping.lists, small["graph"], store.rows, node_rows
+        )
+        learner.trainer.drain()
     except BaseException:
         learner.trainer.stop()
         raise
+    learner.residence.paging.resume()
     graph.resume(small["graph"]["returning"])
     learner.housekeeping.is_full()  # for the limit that the metrics show
     learner.batch = learner.new_batch(int(graph.stream["events"]) - len(small["batch"]["source"]))

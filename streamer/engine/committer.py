@@ -17,6 +17,8 @@ from streamer.sources.times import TimeBase
 from streamer.store.store import Store
 
 Positions = Mapping[str, Any]
+# Nodes that leave memory can make a commit rewrite all others, whose copy might not fit.
+MOST_NODES_COPIED = 2**16
 
 
 class Committer:
@@ -80,6 +82,9 @@ class Committer:
     def commit_in_background(self, status: Callable[[], dict[str, Any]]) -> None:
         """Copy the changes for a thread to write, unless it is still writing the last ones."""
         if not (self._store and self.has_changes) or (self._writing and not self._writing.done()):
+            return
+        if self._learner.residence.paging.nodes_to_rewrite() > MOST_NODES_COPIED:
+            self.commit(status)
             return
         self._finish_writing()
         changes = self._changes(status())

@@ -1,6 +1,6 @@
 """Moves whole nodes, with their rows in every table, between memory and the spill."""
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -9,6 +9,7 @@ from weakref import WeakSet
 import numpy as np
 import pyarrow as pa
 
+from streamer.engine.paging import Paging
 from streamer.engine.spill import Node, Spill
 from streamer.engine.trainer import Trainer
 from streamer.examples import BLANK
@@ -57,8 +58,8 @@ class Residence:
         self._graph, self._model, self._labels, self._trainer = graph, model, labels, trainer
         self.spill = Spill(store)
         self.forgotten = 0  # nodes, in this process
-        # By table, the keys of nodes that have left memory since the last commit.
-        self.deleted: dict[str, list[Array]] = defaultdict(list)
+        self.paging = Paging(graph)
+        self.deleted_buckets: list[Array] = []  # of the nodes that have left since the last commit
         self._returning: deque[tuple[Array, list[Node]]] = deque()
         self._watchers: WeakSet[Returns] = WeakSet()
         graph.elsewhere = self
@@ -170,8 +171,7 @@ class Residence:
         return numbers
 
     def _fill_graph(self, slots: Array, nodes: Sequence[Node], *, is_stored: bool) -> None:
-        parts = {name: _part(nodes, name, slots) for name in ("nodes", "pairs")}
-        saving.unpack_whole(self._graph, slots, parts)
+        saving.unpack_nodes(self._graph, slots, _part(nodes, "nodes", slots))
         _fill({LABELS_TABLE: self._labels}, slots, nodes, is_stored=is_stored)
 
     def _fill_model(self, slots: Array, nodes: Sequence[Node], *, is_stored: bool) -> None:
@@ -182,14 +182,8 @@ class Residence:
         return {name: table.packed(slots, slots).values() for name, table in self.tables().items()}
 
     def _vacate(self, slots: Array) -> None:
-        stored = slots[self._graph.is_stored[slots]]
-        if len(stored):
-            keys = saving.stored_keys(self._graph, stored)
-            for name, table in self.tables().items():
-                has_row = table.has_rows(stored) if isinstance(table, RecordRows) else slice(None)
-                keys[name] = keys["nodes"][has_row]
-            for name, each in keys.items():
-                self.deleted[name].append(each)
+        if len(stored := slots[self.paging.leave(slots)]):
+            self.deleted_buckets.append(saving.stored_buckets(self._graph, stored))
         self._trainer.run(self._wipe, slots)
         self._graph.vacate(slots)
 

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from streamer.config import Settings
+from streamer.engine import checkpoint
 from streamer.engine.gate import Gate
 from streamer.engine.learner import Learner
 from streamer.events import EventBatch
 from streamer.examples import blank_examples
-from streamer.graph import saving
 from streamer.graph.graph import Graph
 from streamer.graph.prospects import path_ends
 from streamer.queries.verbs import Queries
@@ -38,7 +38,7 @@ def warm_up(settings: Settings) -> None:
         queries.ask("recommend", {"src": EVENTS})  # unknown, so that the popular are ranked
         queries.ask("explain", {"src": 1, "dst": 0})
         path_ends(learner.graph.arrays, 1, 0, EVENTS)  # only a larger graph's queries get here
-        for runs in saving.changed_rows(learner.graph, learner.housekeeping.lists).values():
+        for runs in checkpoint.changed_tables(learner)[0].values():
             deque(runs, maxlen=0)
         learner.residence.evict(learner.graph.ids.occupied())
         learner.learn(events[:1])

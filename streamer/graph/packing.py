@@ -1,7 +1,8 @@
 """Nodes as rows for the store, and back. Blocks get new places in the arena on the way in.
 
-A node's row is its record, its directory, each history's entries, then its pool. Each bucket of its
-pairs is a row of its own, so that an event does not make a commit rewrite a thousand of them.
+A node's row is its record, its directory, each history's entries, its pool, then its pairs, each
+squeezed. In a commit, pairs of several buckets have a row for each bucket instead, so that an event
+does not make a commit rewrite a thousand of them.
 """
 
 from streamer.graph.arena import (
@@ -11,109 +12,123 @@ from streamer.graph.arena import (
     PAIR_WORDS,
     WORD_BYTES,
     allocate,
-    copy_words,
     held,
+    is_short,
 )
 from streamer.graph.layout import MAX_CHANNELS, NODE, Arena, GraphArrays, slot_of
-from streamer.graph.pairs import (
-    BUCKET_SIZE,
-    BUCKETS_PER_MASK,
-    allocate_pairs,
-    bucket_count,
-    bucket_span,
-)
+from streamer.graph.pairs import BUCKET_SIZE, allocate_pairs
+from streamer.graph.squeezing import expand, squeeze
 from streamer.kernels import Array, Record, inlined, kernel, prefetch
 
 NODE_WORDS = NODE.itemsize // WORD_BYTES
+BUCKET_WORDS = BUCKET_SIZE * PAIR_WORDS
 # A bucket's key is its node's number, then this many bits for the bucket.
 BUCKET_BITS = 9
 NODES_AHEAD = 4
 
-
-@inlined
-def _put_ring(words: Array, ring: Record, item_words: int, limit: int, out: Array, at: int) -> int:
-    count = held(ring, limit) * item_words
-    if at + count <= len(out):
-        copy_words(words, ring.start * item_words, out, at, count)
-    return at + count
+# The nodes and the arena, as the halves of their words.
+Halves = tuple[Array, Array]
 
 
 @inlined
-def _take_ring(arena: Arena, ring: Record, item_words: int, limit: int, row: Array, at: int) -> int:
+def _put_ring(blocks: Array, ring: Record, item_words: int, limit: int, out: Array, at: int) -> int:
+    return squeeze(blocks, ring.start * item_words, held(ring, limit) * item_words, out, at)
+
+
+@inlined
+def _take_ring(
+    arena: Arena, blocks: Array, ring: Record, item_words: int, limit: int, rows: Array, at: int
+) -> int:
     count = held(ring, limit) * item_words
     if count:
-        start = allocate(arena.words, arena.free, count)
-        copy_words(row, at, arena.words, start, count)
-        ring.start = start // item_words
-    return at + count
+        ring.start = allocate(arena.words, arena.free, count) // item_words
+    return expand(rows, at, blocks, ring.start * item_words, count)
+
+
+@inlined
+def _prefetch_blocks(arena: Arena, further: Record, nearer: Record) -> None:
+    """The nearer node's directory has arrived by now, and leads to its entries."""
+    prefetch(arena.histories, further.directory.start, 0)
+    prefetch(arena.pairs, further.pairs_start, 0)
+    prefetch(arena.instances, further.pool.start, 0)
+    prefetch(arena.instances, further.pool.start, 1)
+    for index in range(nearer.directory.start, nearer.directory.start + nearer.directory.added):
+        prefetch(arena.entries, arena.histories[index].ring.start, 0)
 
 
 @kernel
 def pack_nodes(
-    graph: GraphArrays, node_words: Array, slots: Array, offsets: Array, out: Array
+    graph: GraphArrays, halves: Halves, slots: Array, most_pairs: int, offsets: Array, out: Array
 ) -> int:
-    """Write rows into `out`, with offsets in words. Returns how many fitted."""
-    arena, limit = graph.arena, graph.stream[0].history_limit
+    """Write rows into `out`, with offsets in halves. Returns how many fitted."""
+    (records, blocks), arena, last = halves, graph.arena, len(slots) - 1
+    limit, pool_limit = graph.stream[0].history_limit, graph.reading[0].pool_limit
     for row, slot in enumerate(slots):
-        ahead = graph.nodes[slots[min(row + NODES_AHEAD, len(slots) - 1)]]
-        prefetch(arena.histories, ahead.directory.start, 0)
-        prefetch(arena.instances, ahead.pool.start, 0)
-        node, at = graph.nodes[slot], offsets[row] + NODE_WORDS
-        at = _put_ring(arena.words, node.directory, HISTORY_WORDS, MAX_CHANNELS, out, at)
+        for line in range(NODE_WORDS // 8):
+            prefetch(graph.nodes, slots[min(row + 3 * NODES_AHEAD, last)], line)
+        further = graph.nodes[slots[min(row + 2 * NODES_AHEAD, last)]]
+        _prefetch_blocks(arena, further, graph.nodes[slots[min(row + NODES_AHEAD, last)]])
+        node = graph.nodes[slot]
+        at = squeeze(records, slot * NODE_WORDS, NODE_WORDS, out, offsets[row])
+        at = _put_ring(blocks, node.directory, HISTORY_WORDS, MAX_CHANNELS, out, at)
         for index in range(node.directory.start, node.directory.start + node.directory.added):
-            at = _put_ring(arena.words, arena.histories[index].ring, ENTRY_WORDS, limit, out, at)
-        at = _put_ring(arena.words, node.pool, INSTANCE_WORDS, graph.reading[0].pool_limit, out, at)
+            at = _put_ring(blocks, arena.histories[index].ring, ENTRY_WORDS, limit, out, at)
+        at = _put_ring(blocks, node.pool, INSTANCE_WORDS, pool_limit, out, at)
+        if node.pairs_capacity <= most_pairs:
+            words = node.pairs_capacity * PAIR_WORDS
+            at = squeeze(blocks, node.pairs_start * PAIR_WORDS, words, out, at)
         if at > len(out):
             return row
-        copy_words(node_words, slot * NODE_WORDS, out, offsets[row], NODE_WORDS)
         offsets[row + 1] = at
     return len(slots)
 
 
 @kernel
-def unpack_nodes(graph: GraphArrays, node_words: Array, slots: Array, rows: Array) -> None:
-    """Restore nodes into an arena with room for them and their pairs."""
-    arena, limit, at = graph.arena, graph.stream[0].history_limit, 0
-    for slot in slots:
-        copy_words(rows, at, node_words, slot * NODE_WORDS, NODE_WORDS)
+def unpack_nodes(
+    graph: GraphArrays, halves: Halves, slots: Array, offsets: Array, rows: Array
+) -> int:
+    """Restore nodes until the arena runs short. Returns how many."""
+    (records, blocks), arena = halves, graph.arena
+    limit, pool_limit = graph.stream[0].history_limit, graph.reading[0].pool_limit
+    for row, slot in enumerate(slots):
+        if is_short(arena):
+            return row
+        at = expand(rows, offsets[row], records, slot * NODE_WORDS, NODE_WORDS)
         node = graph.nodes[slot]
         node.changed_buckets = 0
-        at = _take_ring(arena, node.directory, HISTORY_WORDS, MAX_CHANNELS, rows, at + NODE_WORDS)
+        at = _take_ring(arena, blocks, node.directory, HISTORY_WORDS, MAX_CHANNELS, rows, at)
         for index in range(node.directory.start, node.directory.start + node.directory.added):
-            at = _take_ring(arena, arena.histories[index].ring, ENTRY_WORDS, limit, rows, at)
-        at = _take_ring(arena, node.pool, INSTANCE_WORDS, graph.reading[0].pool_limit, rows, at)
+            ring = arena.histories[index].ring
+            at = _take_ring(arena, blocks, ring, ENTRY_WORDS, limit, rows, at)
+        at = _take_ring(arena, blocks, node.pool, INSTANCE_WORDS, pool_limit, rows, at)
         if node.pairs_capacity:
             allocate_pairs(arena.words, arena.free, node, node.pairs_capacity)
+        if at < offsets[row + 1]:
+            words = node.pairs_capacity * PAIR_WORDS
+            expand(rows, at, blocks, node.pairs_start * PAIR_WORDS, words)
+    return len(slots)
+
+
+@inlined
+def _bucket_start(node: Record, key: int) -> int:
+    start: int = node.pairs_start * PAIR_WORDS + (key & ((1 << BUCKET_BITS) - 1)) * BUCKET_WORDS
+    return start
 
 
 @kernel
-def pack_pairs(
-    graph: GraphArrays, slots: Array, keys: Array, offsets: Array, out: Array
-) -> tuple[int, int]:
-    """Write the changed buckets of as many nodes as surely fit. Returns the nodes and the rows."""
-    arena, row = graph.arena, 0
-    for done, slot in enumerate(slots):
-        ahead = graph.nodes[slots[min(done + NODES_AHEAD, len(slots) - 1)]]
-        prefetch(arena.pairs, ahead.pairs_start, 0)
-        node = graph.nodes[slot]
-        too_many = row + bucket_count(node) > len(keys)
-        if too_many or offsets[row] + node.pairs_capacity * PAIR_WORDS > len(out):
-            return done, row
-        for bucket in range(bucket_count(node)):
-            if node.changed_buckets >> (bucket % BUCKETS_PER_MASK) & 1:
-                start, stop = bucket_span(arena.pairs, node, bucket)
-                count = (stop - start) * PAIR_WORDS
-                copy_words(arena.words, start * PAIR_WORDS, out, offsets[row], count)
-                keys[row] = node.number << BUCKET_BITS | bucket
-                offsets[row + 1] = offsets[row] + count
-                row += 1
-    return len(slots), row
+def pack_buckets(
+    nodes: Array, blocks: Array, slots: Array, keys: Array, offsets: Array, out: Array
+) -> None:
+    """`out` must have room for them all."""
+    for row, key in enumerate(keys):
+        start = _bucket_start(nodes[slots[row]], key)
+        offsets[row + 1] = squeeze(blocks, start, BUCKET_WORDS, out, offsets[row])
 
 
 @kernel
-def unpack_pairs(graph: GraphArrays, keys: Array, offsets: Array, rows: Array) -> None:
+def unpack_buckets(
+    graph: GraphArrays, blocks: Array, keys: Array, offsets: Array, rows: Array
+) -> None:
     for row, key in enumerate(keys):
         node = graph.nodes[slot_of(graph.slot_index, key >> BUCKET_BITS)]
-        start = node.pairs_start + (key & ((1 << BUCKET_BITS) - 1)) * BUCKET_SIZE
-        count = offsets[row + 1] - offsets[row]
-        copy_words(rows, offsets[row], graph.arena.words, start * PAIR_WORDS, count)
+        expand(rows, offsets[row], blocks, _bucket_start(node, key), BUCKET_WORDS)

@@ -1,24 +1,26 @@
 """Nodes as rows and back: those of a commit, and the whole nodes that are spilled."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
 from streamer.graph import packing
-from streamer.graph.arena import IN_USE, PAIR_WORDS, WORD_BYTES
+from streamer.graph.arena import HEADROOM_WORDS, IN_USE
 from streamer.graph.graph import Graph
-from streamer.graph.ids import Texts, texts_of, unpacked_ids
-from streamer.graph.layout import NODE, PAIR
-from streamer.graph.pairs import BUCKET_SIZE
-from streamer.graph.spans import gather_spans, scatter_spans
+from streamer.graph.ids import Texts, texts_of
+from streamer.graph.layout import NODE
+from streamer.graph.pairs import BUCKET_SIZE, BUCKETS_PER_MASK
+from streamer.graph.spans import gather_spans, joined
+from streamer.graph.squeezing import HALF
 from streamer.graph.targets import TargetLists
 from streamer.kernels import Array
-from streamer.packed import ROWS_PER_RUN, PackedRows, runs_by_key
+from streamer.packed import ROWS_PER_RUN, ChangedRows, PackedRows, Reader
 
-# Usually enough for a run of nodes; a hub with many relations makes it grow.
-RUN_WORDS = 2**19
-SLOT = np.dtype("<i4")
+# Usually enough for a node; hubs make the buffer grow.
+HALVES_PER_NODE = 256
+HALVES_PER_BUCKET = 3 * packing.BUCKET_WORDS
+ID_HEAD = np.dtype([("slot", "<i4"), ("type", "<u2")])
 
 
 def small_arrays(graph: Graph, lists: TargetLists) -> dict[str, Array]:
@@ -26,73 +28,68 @@ def small_arrays(graph: Graph, lists: TargetLists) -> dict[str, Array]:
     return own | {"words": graph.arrays.arena.free[IN_USE]} | lists.small_arrays()
 
 
-def changed_rows(graph: Graph, lists: TargetLists) -> dict[str, Iterator[PackedRows]]:
-    """By table. An id is written once for each stay in memory, with its slot."""
-    numbers = graph.numbers
-    changed = np.flatnonzero(graph.arrays.changed[: graph.ids.used])
+def changed_nodes(graph: Graph) -> dict[str, ChangedRows]:
+    """The tables with a row for each node. An id changes once for each stay in memory."""
+    changed = _changed_slots(graph)
     return {
-        "ids": _id_rows(graph, runs_by_key(changed[~graph.is_stored[changed]], numbers)),
-        "nodes": _node_rows(graph, runs_by_key(changed, numbers)),
-        "pairs": _pair_rows(graph, runs_by_key(changed, numbers)),
-        "negatives": lists.changed_rows(),
+        "ids": ChangedRows(changed[~graph.is_stored[changed]], partial(_id_rows, graph)),
+        "nodes": ChangedRows(changed, partial(_node_rows, graph, BUCKET_SIZE)),
     }
 
 
-def stored_keys(graph: Graph, slots: Array) -> dict[str, Array]:
-    """By table, the keys that commits have written for these nodes."""
-    nodes = graph.arrays.nodes
-    numbers, buckets = nodes["number"][slots], -(-nodes["pairs_capacity"][slots] // BUCKET_SIZE)
-    ranks = np.arange(buckets.sum()) - (buckets.cumsum() - buckets).repeat(buckets)
-    pairs = numbers.repeat(buckets) << packing.BUCKET_BITS | ranks
-    return {"ids": numbers, "nodes": numbers, "pairs": pairs}
+def changed_rows(graph: Graph, lists: TargetLists) -> dict[str, Iterator[PackedRows]]:
+    """The other tables."""
+    return {"pairs": _changed_buckets(graph), "negatives": lists.changed_rows()}
+
+
+def stored_buckets(graph: Graph, slots: Array) -> Array:
+    """The keys that commits may have written to `pairs` for these nodes."""
+    return _buckets(graph, slots)[1]
 
 
 def mark_stored(graph: Graph, lists: TargetLists) -> None:
-    changed = np.flatnonzero(graph.arrays.changed[: graph.ids.used])
+    changed = _changed_slots(graph)
     graph.arrays.nodes["changed_buckets"][changed] = 0
     graph.arrays.changed[changed], graph.is_stored[changed] = False, True
     lists.mark_stored()
 
 
-def restore(
-    graph: Graph,
-    lists: TargetLists,
-    small: dict[str, Array],
-    rows: Callable[[str], Iterable[PackedRows]],
-) -> None:
-    """Fill a graph that is empty but for its schema. `Graph.resume` must follow."""
+def restore_ids(graph: Graph, small: dict[str, Array], runs: Iterable[PackedRows]) -> None:
+    """Into a graph that is empty but for its schema. Each node then has its slot."""
     graph.arrays.stream[:] = small["stream"]
+    numbers = np.zeros(1 + int(graph.stream["slots"]), np.int64)
+    graph.ids.restore(len(numbers), _ids_in(runs, numbers))
+    graph.make_room()
+    slots = graph.ids.occupied()
+    graph.enter(numbers[slots], slots)
+    graph.is_stored[slots] = True
+
+
+def restore_nodes(
+    graph: Graph, lists: TargetLists, small: dict[str, Array], rows: Reader, node_rows: Reader
+) -> None:
+    """After `restore_ids`. `Graph.resume` must follow."""
     graph.reserve(int(small["words"]))
     lists.restore(small, rows("negatives"))
-    graph.ids.restore(1 + int(graph.stream["slots"]), _entered_ids(graph, rows("ids")))
-    graph.make_room()
-    graph.is_stored[graph.ids.occupied()] = True
-    for run in rows("nodes"):
-        _unpack_nodes(graph, graph.slots_of(run.keys), run)
+    for run in node_rows("nodes"):
+        unpack_nodes(graph, graph.slots_of(run.keys), run)
     for run in rows("pairs"):
-        offsets = run.offsets // WORD_BYTES
-        packing.unpack_pairs(graph.arrays, run.keys, offsets, run.data.view(np.int64))
+        packing.unpack_buckets(graph.arrays, _halves(graph)[1], run.keys, *_as_halves(run))
 
 
 def pack_whole(graph: Graph, slots: Array) -> dict[str, list[bytes]]:
     """By part, a value for each node."""
-    nodes, parts = graph.arrays.nodes, defaultdict[str, list[bytes]](list)
-    starts, lengths = (
-        PAIR.itemsize * nodes[field][slots].astype(np.int64)
-        for field in ("pairs_start", "pairs_capacity")
-    )
-    parts["ids"] = graph.ids.pack(slots, slots).values()
-    parts["pairs"] = gather_spans(graph.arrays.arena.words, starts, lengths, slots).values()
-    for run in _node_rows(graph, [slots.astype(np.int64)]):
-        parts["nodes"] += run.values()
-    return parts
+    nodes = _node_rows(graph, int(graph.stream["pair_limit"]), slots, slots)
+    return {"ids": graph.ids.pack(slots, slots).values(), "nodes": nodes.values()}
 
 
-def unpack_whole(graph: Graph, slots: Array, parts: Mapping[str, PackedRows]) -> None:
+def unpack_nodes(graph: Graph, slots: Array, run: PackedRows) -> None:
     """Into the slots that their ids have been given."""
-    _unpack_nodes(graph, slots, parts["nodes"])
-    starts = PAIR.itemsize * graph.arrays.nodes["pairs_start"][slots]
-    scatter_spans(parts["pairs"], graph.arrays.arena.words, starts)
+    (offsets, rows), done = _as_halves(run), 0
+    while done < len(slots):
+        graph.reserve(HEADROOM_WORDS)
+        rest = slots[done:], offsets[done:]
+        done += packing.unpack_nodes(graph.arrays, _halves(graph), *rest, rows)
 
 
 def records_of(graph: Graph, slots: Array) -> Array:
@@ -101,56 +98,80 @@ def records_of(graph: Graph, slots: Array) -> Array:
     return nodes.view(np.int64).reshape(len(nodes), -1)[slots].view(NODE)[:, 0]
 
 
-def _records_in(run: PackedRows) -> Array:
-    """The NODE records with which the rows of nodes start."""
-    lengths = np.full(len(run.keys), NODE.itemsize)
-    return gather_spans(run.data, run.offsets[:-1], lengths, run.keys).data.view(NODE)
+def _changed_slots(graph: Graph) -> Array:
+    return np.flatnonzero(graph.arrays.changed[: graph.ids.used])
 
 
-def _entered_ids(graph: Graph, runs: Iterable[PackedRows]) -> Iterator[tuple[Array, Texts]]:
-    for run in runs:
-        starts, stops = run.offsets[:-1], run.offsets[1:] - SLOT.itemsize
-        slots = run.data[stops[:, None] + np.arange(SLOT.itemsize)].view(SLOT).ravel()
-        graph.enter(run.keys, slots)
-        ids = gather_spans(run.data, starts, stops - starts, run.keys)
-        yield slots, texts_of(*unpacked_ids(ids))
+def _halves(graph: Graph) -> packing.Halves:
+    return graph.arrays.nodes.view(HALF), graph.arrays.arena.words.view(HALF)
 
 
-def _unpack_nodes(graph: Graph, slots: Array, run: PackedRows) -> None:
-    words = run.data.view(np.int64)
-    # A block is at most four times its content: one entry takes a cache line.
-    graph.reserve(4 * len(words) + PAIR_WORDS * int(_records_in(run)["pairs_capacity"].sum()))
-    packing.unpack_nodes(graph.arrays, graph.arrays.nodes.view(np.int64), slots, words)
+def _as_halves(run: PackedRows) -> tuple[Array, Array]:
+    return run.offsets // HALF.itemsize, run.data.view(HALF)
 
 
-def _packed(keys: Array, offsets: Array, words: Array) -> PackedRows:
-    offsets = offsets[: len(keys) + 1]
-    return PackedRows(keys, offsets * WORD_BYTES, words[: offsets[-1]].view(np.uint8))
+def _packed(keys: Array, offsets: Array, halves: Array) -> PackedRows:
+    return PackedRows(keys, offsets * HALF.itemsize, halves[: offsets[-1]].view(np.uint8))
 
 
-def _id_rows(graph: Graph, runs: Iterable[Array]) -> Iterator[PackedRows]:
-    for slots in runs:
-        keys, offsets, data = graph.ids.pack(slots, graph.numbers[slots])
-        data = np.insert(data, offsets[1:].repeat(SLOT.itemsize), slots.astype(SLOT).view(np.uint8))
-        yield PackedRows(keys, offsets + SLOT.itemsize * np.arange(len(offsets)), data)
+def _id_rows(graph: Graph, slots: Array, keys: Array) -> PackedRows:
+    """The slot and the type, then the text."""
+    heads = np.empty(len(slots), ID_HEAD)
+    heads["slot"], heads["type"] = slots, graph.ids.types[slots]
+    _, offsets, letters = texts_of(heads["type"], graph.ids.text(slots))
+    return joined(
+        PackedRows.of_equal_rows(keys, heads), PackedRows(keys, offsets.copy(), letters.copy())
+    )
 
 
-def _node_rows(graph: Graph, runs: Iterable[Array]) -> Iterator[PackedRows]:
-    size = RUN_WORDS
-    for slots in runs:
-        while len(slots):
-            offsets, words = np.zeros(len(slots) + 1, np.int64), np.empty(size, np.int64)
-            node_words = graph.arrays.nodes.view(np.int64)
-            done = packing.pack_nodes(graph.arrays, node_words, slots, offsets, words)
-            yield _packed(graph.numbers[slots[:done]], offsets, words)
-            slots, size = slots[done:], size if done else 2 * size
+def _ids_in(runs: Iterable[PackedRows], numbers: Array) -> Iterator[tuple[Array, Texts]]:
+    """Also fills in each slot's number."""
+    for keys, offsets, data in runs:
+        starts, head_bytes = offsets[:-1], np.full(len(keys), ID_HEAD.itemsize)
+        heads = gather_spans(data, starts, head_bytes, keys).data.view(ID_HEAD)
+        _, ends, letters = gather_spans(
+            data, starts + head_bytes, np.diff(offsets) - head_bytes, keys
+        )
+        ends.flags.writeable = letters.flags.writeable = False  # as `texts_of` gives them
+        numbers[heads["slot"]] = keys
+        yield heads["slot"].copy(), Texts(heads["type"].astype(np.int32), ends, letters)
 
 
-def _pair_rows(graph: Graph, runs: Iterable[Array]) -> Iterator[PackedRows]:
-    for slots in runs:
-        while len(slots):
-            keys, offsets = np.empty(ROWS_PER_RUN, np.int64), np.zeros(ROWS_PER_RUN + 1, np.int64)
-            words = np.empty(RUN_WORDS, np.int64)
-            done, count = packing.pack_pairs(graph.arrays, slots, keys, offsets, words)
-            yield _packed(keys[:count], offsets, words)
-            slots = slots[done:]
+def _node_rows(graph: Graph, most_pairs: int, slots: Array, keys: Array) -> PackedRows:
+    slots, offsets = np.asarray(slots, np.int32), np.zeros(len(slots) + 1, np.int64)
+    out, done = np.empty(HALVES_PER_NODE * len(slots), HALF), 0
+    while True:
+        rest = slots[done:], most_pairs, offsets[done:]
+        done += packing.pack_nodes(graph.arrays, _halves(graph), *rest, out)
+        if done == len(slots):
+            return _packed(keys, offsets, out)
+        out = np.concatenate([out, out])
+
+
+def _buckets(graph: Graph, slots: Array) -> tuple[Array, Array]:
+    """The slot and the key of each bucket that is a row of its own, in order of key."""
+    nodes = graph.arrays.nodes
+    slots = slots[nodes["pairs_capacity"][slots] > BUCKET_SIZE]
+    slots = slots[np.argsort(nodes["number"][slots])]
+    counts = nodes["pairs_capacity"][slots] // BUCKET_SIZE
+    ranks = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+    return slots.repeat(counts), nodes["number"][slots].repeat(
+        counts
+    ) << packing.BUCKET_BITS | ranks
+
+
+def _changed_buckets(graph: Graph) -> Iterator[PackedRows]:
+    slots, keys = _buckets(graph, _changed_slots(graph))
+    rows = np.flatnonzero(
+        graph.arrays.nodes["changed_buckets"][slots] >> keys % BUCKETS_PER_MASK & 1
+    )
+    for start in range(0, len(rows), ROWS_PER_RUN):
+        run = rows[start : start + ROWS_PER_RUN]
+        offsets, out = (
+            np.zeros(len(run) + 1, np.int64),
+            np.empty(len(run) * HALVES_PER_BUCKET, HALF),
+        )
+        packing.pack_buckets(
+            graph.arrays.nodes, _halves(graph)[1], slots[run], keys[run], offsets, out
+        )
+        yield _packed(keys[run], offsets, out)

@@ -27,3 +27,13 @@ def scatter_spans(rows: PackedRows, data: Array, starts: Array) -> None:
     _copy(
         rows.data, rows.offsets, data.view(np.uint8), starts.astype(np.int64), np.diff(rows.offsets)
     )
+
+
+def joined(*parts: PackedRows) -> PackedRows:
+    """Each row of the first part, followed by that row of the others."""
+    offsets = np.sum([part.offsets for part in parts], 0)
+    data, starts = np.empty(offsets[-1], np.uint8), offsets[:-1]
+    for part in parts:
+        scatter_spans(part, data, starts)
+        starts = starts + np.diff(part.offsets)
+    return PackedRows(parts[0].keys, offsets, data)

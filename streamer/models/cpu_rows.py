@@ -160,3 +160,22 @@ def unit_vectors(seed: int, numbers: Array, out: Array) -> None:
             if axis % 32 == 0:
                 bits = scramble(bits)
             out[row, axis] = side * np.float32(2 * (bits >> (axis % 32) & 1) - 1)
+
+
+@kernel
+def pack(table: Array, energy: Array, slots: Array, out: Array) -> None:
+    for rank, slot in enumerate(slots):
+        _prefetch_ahead(table, slots, rank, table.shape[1])
+        row, copy = table[slot], out[rank]
+        for axis in range(len(row)):
+            copy[axis] = row[axis]
+        copy[len(row)] = energy[slot]
+
+
+@kernel
+def unpack(table: Array, energy: Array, slots: Array, rows: Array) -> None:
+    for rank, slot in enumerate(slots):
+        row, new = table[slot], rows[rank]
+        for axis in range(len(row)):
+            row[axis] = new[axis]
+        energy[slot] = new[len(row)]

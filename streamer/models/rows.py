@@ -1,6 +1,6 @@
 """A table with a vector per node. Every gather and every update of rows goes through here."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from streamer.examples import BLANK
 from streamer.kernels import Array, aligned_zeros, with_room
 from streamer.models import cpu_rows
 from streamer.models.device import allocating, upload
-from streamer.packed import PackedRows, runs_by_key
+from streamer.packed import ChangedRows, PackedRows
 
 # Adagrad's sum forgets a little at each of a row's steps, so a row never stops learning.
 ENERGY_MEMORY = 0.995
@@ -132,11 +132,9 @@ class RowTable:
         rows = torch.cat([self.gather(index), self.energy[index, None]], 1)
         return PackedRows.of_equal_rows(keys, rows.cpu().numpy())
 
-    def changed_rows(self, numbers: Array) -> Iterator[PackedRows]:
-        """Keyed by `numbers[slot]`."""
-        changed = np.flatnonzero(self.changed[: len(numbers)].cpu().numpy())
-        for slots in runs_by_key(changed[changed != BLANK], numbers):
-            yield self.packed(slots, numbers[slots])
+    def changed_rows(self) -> ChangedRows:
+        slots = np.flatnonzero(self.changed.cpu().numpy())
+        return ChangedRows(slots[slots != BLANK], self.packed)
 
     def mark_stored(self) -> None:
         self.changed.zero_()
@@ -209,6 +207,16 @@ class CpuRowTable(RowTable):
             (np.float32(rate), np.float32(ENERGY_MEMORY), np.float32(ENERGY_FLOOR)),
             np.empty((5, slots.size), np.uint32),
         )
+
+    def packed(self, slots: Array, keys: Array) -> PackedRows:
+        rows = np.empty((len(slots), self.values.shape[1] + 1), np.float32)
+        cpu_rows.pack(self.values.numpy(), self.energy.numpy(), np.asarray(slots, np.int32), rows)
+        return PackedRows.of_equal_rows(keys, rows)
+
+    def restore(self, slots: Array, run: PackedRows, *, is_stored: bool) -> None:
+        rows = run.data.view(np.float32).reshape(len(slots), self.values.shape[1] + 1)
+        self.changed.numpy()[slots] = not is_stored
+        cpu_rows.unpack(self.values.numpy(), self.energy.numpy(), np.asarray(slots, np.int32), rows)
 
     def plain_dots(self, slots: Tensor, queries: Tensor) -> Tensor:
         return self._by_mention(cpu_rows.dots, slots, queries, slots.shape[1])

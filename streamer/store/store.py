@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from itertools import chain, islice, repeat
+from math import inf
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from rocksdict import IngestExternalFileOptions, SstFileWriter
 
 from streamer.errors import StateError
-from streamer.packed import ROWS_PER_RUN, PackedRows
+from streamer.packed import NO_KEYS, ROWS_PER_RUN, PackedRows
 from streamer.store.database import (
     OpenFiles,
     commits_in,
@@ -46,6 +47,8 @@ LARGE_COMMIT_BYTES = 2**25
 COMPACTION_POLL_SECONDS = 0.005
 # A query that wants the GIL waits for at most this many rows.
 ROWS_PER_GIL_HOLD = 256
+# A run of large rows ends here, so that it stays in cache.
+RUN_BYTES = 2**22
 # A read by key mostly waits for the disk, so several threads share many keys.
 READERS, KEYS_PER_READER = 8, 128
 
@@ -57,7 +60,6 @@ REMEDIES = {
 
 Keys = NDArray[np.int64]
 Run = tuple[list[bytes], list[bytes]]
-NO_KEYS = np.zeros(0, np.int64)
 
 
 def _write_rows(writer: SstFileWriter, rows: Iterable[tuple[bytes, bytes | None]]) -> None:
@@ -170,7 +172,7 @@ class Store:
         Each run is read when it is asked for, so finish reading before the next commit.
         """
         prefix = table_prefix(table)
-        for keys, values in self._scan(prefix, prefix, None):
+        for keys, values in self._scan(prefix, prefix, None, RUN_BYTES):
             yield decode(prefix, keys, values)
 
     def get(self, table: str, keys: Sequence[bytes]) -> list[bytes | None]:
@@ -272,26 +274,29 @@ class Store:
         self.commits += 1
         note_commits(self.folder, self.commits)
 
-    def _scan(self, prefix: bytes, start: bytes, stop: bytes | None) -> Iterator[Run]:
+    def _scan(
+        self, prefix: bytes, start: bytes, stop: bytes | None, most_bytes: float = inf
+    ) -> Iterator[Run]:
         while True:
             with self._storage_errors("read"):
-                keys, values = self._read_run(start, stop or prefix[:-1] + b"\1")
+                keys, values = self._read_run(start, stop or prefix[:-1] + b"\1", most_bytes)
             if not keys:
                 return
             yield keys, values
             start = keys[-1] + b"\0"
 
-    def _read_run(self, start: bytes, stop: bytes) -> Run:
+    def _read_run(self, start: bytes, stop: bytes, most_bytes: float) -> Run:
         keys: list[bytes] = []
         values: list[bytes] = []
         cursor = self._database.iter(scan_options())
         try:
             cursor.seek(start)
             for _ in range(ROWS_PER_RUN):
-                if not cursor.valid() or (key := cursor.key()) >= stop:
+                if most_bytes <= 0 or not cursor.valid() or (key := cursor.key()) >= stop:
                     break
                 keys.append(key)
-                values.append(cursor.value())
+                values.append(value := cursor.value())
+                most_bytes -= len(value)
                 cursor.next()
             # At a damaged block a cursor just ends; only its status tells that from the real end.
             cursor.status()

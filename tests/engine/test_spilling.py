@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from streamer.engine import node_rows, removals
+from streamer.engine.paging import Paging
 from streamer.examples import COHORT, NODE_FEATURES
 from streamer.graph import lodging
 from streamer.queries import leaders, nearest, recommending
@@ -191,7 +192,7 @@ def test_start_up_loads_only_the_working_set_and_a_new_limit_applies(tmp_path):
         assert bits_of(streamer.embeddings()) == everything
     with store.Store(tmp_path, create=False) as state:
         for table in "ids", "nodes", "sources":
-            assert sum(len(run.keys) for run in state.rows(table)) <= LIMIT
+            assert 0 < sum(len(run.keys) for run in Paging(None).rows(state.rows, table)) <= LIMIT
 
 
 @pytest.mark.parametrize("encoder", ["mean", "ie-hgcn"])

@@ -154,7 +154,7 @@ def test_a_step_that_is_not_finite_changes_nothing(preset, value):
     assert_equal(state_of(model), before)
     assert (model.steps, model.skipped_steps) == (STEPS, 1)
     for table in model.tables.values():
-        assert not list(table.changed_rows(np.arange(NODES + 1)))
+        assert not len(table.changed_rows().slots)
 
 
 def test_a_rehearsal_step_that_overflows_changes_nothing():

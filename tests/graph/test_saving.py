@@ -31,7 +31,10 @@ class Saved:
     def commit(self, graph):
         """Returns the keys written, by table."""
         written, lists = defaultdict(list), self.lists.setdefault(graph, TargetLists(graph))
-        for table, runs in saving.changed_rows(graph, lists).items():
+        tables = saving.changed_rows(graph, lists)
+        for table, (slots, pack) in saving.changed_nodes(graph).items():
+            tables[table] = [pack(slots, graph.numbers[slots])]
+        for table, runs in tables.items():
             for run in runs:
                 for key, start, stop in zip(run.keys, run.offsets, run.offsets[1:], strict=False):
                     self.tables[table][int(key)] = run.data[start:stop].tobytes()
@@ -54,7 +57,9 @@ class Saved:
                 yield PackedRows(np.array(part), offsets, data)
 
         graph = Graph(graph_settings(**options), self.schema)
-        saving.restore(graph, self.lists.setdefault(graph, TargetLists(graph)), self.small, runs)
+        lists = self.lists.setdefault(graph, TargetLists(graph))
+        saving.restore_ids(graph, self.small, runs("ids"))
+        saving.restore_nodes(graph, lists, self.small, runs, runs)
         graph.resume(self.small["returning"])
         return graph
 
@@ -109,9 +114,9 @@ def test_a_graph_of_many_runs_comes_back():
 def test_a_node_too_large_for_the_usual_buffer_is_still_written(monkeypatch):
     events = [Event(time, "u1", f"r{time % 60}", f"i{time % 7}") for time in range(1500)]
     saved, (graph, _) = Saved(), learned(events[:1000], pairs=16)
-    monkeypatch.setattr(saving, "RUN_WORDS", 256)
+    monkeypatch.setattr(saving, "HALVES_PER_NODE", 1)
     saved.commit(graph)
-    assert len(saved.tables["nodes"][1]) > 4 * 256 * 8
+    assert len(saved.tables["nodes"][1]) > 8192
     assert_alike_from_here(saved.restore(pairs=16), graph, events[1000:])
 
 

@@ -101,14 +101,15 @@ def test_growing_keeps_rows_energy_and_marks(form):
 
 
 @each_form
-def test_changed_rows_are_keyed_by_number_and_come_back_into_other_slots(form):
+def test_changed_rows_come_back_into_other_slots(form):
     table, draws = filled(form), np.random.default_rng(0)
     gradient = random_gradient(draws, table.values.shape[1])
     table.descend(gradient, RATE)
     numbers = np.array([0, *(1 + draws.permutation(NODES))])
     changed = sorted(set(gradient.slots.flatten().tolist()) - {BLANK})
-    (run,) = table.changed_rows(numbers)
-    assert run.keys.tolist() == sorted(numbers[changed])
+    slots, pack = table.changed_rows()
+    assert slots.tolist() == changed
+    run = pack(slots, numbers[slots])
 
     restored = form(table.values.shape[1], CPU)
     restored.reserve(NODES + 1)
@@ -116,7 +117,7 @@ def test_changed_rows_are_keyed_by_number_and_come_back_into_other_slots(form):
     assert torch.equal(restored.values[numbers[changed]], table.values[changed])
     assert torch.equal(restored.energy[numbers[changed]], table.energy[changed])
     table.mark_stored()
-    assert not [*table.changed_rows(numbers), *restored.changed_rows(numbers)]
+    assert not [*table.changed_rows().slots, *restored.changed_rows().slots]
 
 
 @each_form
