@@ -22,7 +22,7 @@ from streamer.packed import NO_KEYS, ROWS_PER_RUN, ChangedRows, Pack, PackedRows
 
 PAGE_BITS = 5
 PAGE_NODES = 1 << PAGE_BITS
-PAGES_PER_RUN = 256
+PAGES_PER_RUN = ROWS_PER_RUN // PAGE_NODES
 LENGTH = np.dtype("<u4")
 HEADER_BYTES = PAGE_NODES * LENGTH.itemsize
 # A page is written if at least this many of its rows have changed, and at least this share.
@@ -84,7 +84,7 @@ class _Table:
     # By slot. A bit is set before a commit and cleared after it, as one that fails may yet be in.
     marks: Array = field(default_factory=lambda: np.zeros(1, np.uint8))
     # The pages and the singles that have a row of a node that has left since the last commit.
-    left_pages: Array = field(default_factory=NO_KEYS.copy)
+    left_pages: set[int] = field(default_factory=set)
     left_singles: list[Array] = field(default_factory=list)
     superseded: Array = field(default_factory=NO_KEYS.copy)  # slots whose singles a plan deletes
 
@@ -112,15 +112,14 @@ class Paging:
     def mark_stored(self) -> None:
         for table in self._tables.values():
             table.marks[table.superseded] = IN_PAGE
-            table.left_pages, table.left_singles, table.superseded = NO_KEYS, [], NO_KEYS
+            table.left_pages, table.left_singles, table.superseded = set(), [], NO_KEYS
 
     def leave(self, slots: Array) -> Array:
         """Before these nodes leave memory. Returns which of them may be in the store."""
         numbers, is_stored = self._graph.numbers[slots], np.zeros(len(slots), np.bool_)
         for name, table in self._tables.items():
             marks = self._marks(name)[slots]
-            pages = numbers[marks & IN_PAGE != 0] >> PAGE_BITS
-            table.left_pages = np.union1d(table.left_pages, pages)
+            table.left_pages.update((numbers[marks & IN_PAGE != 0] >> PAGE_BITS).tolist())
             table.left_singles.append(numbers[marks & SINGLE != 0])
             table.marks[slots] = 0
             is_stored |= marks != 0
@@ -168,7 +167,7 @@ class Paging:
             graph.numbers,
             (graph.arrays.slot_index, returning.entries),
             self._marks(name),
-            left,
+            np.fromiter(left, np.int64),
             np.asarray(changed, np.int64),
             (pages, members, singles, superseded),
         )

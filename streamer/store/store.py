@@ -73,7 +73,7 @@ def _write_rows(writer: SstFileWriter, rows: Iterable[tuple[bytes, bytes | None]
 def _write_run(writer: SstFileWriter, prefix: bytes, run: PackedRows, deleted: Keys) -> None:
     keys, values = encode(prefix, run)
     if len(deleted):
-        deletions = zip(encode_keys(prefix, deleted), repeat(None))
+        deletions = zip(encode_keys(prefix, np.setdiff1d(deleted, run.keys, True)), repeat(None))
         _write_rows(writer, sorted([*zip(keys, values, strict=True), *deletions]))
         return
     puts = map(writer.__setitem__, keys, values)
@@ -237,8 +237,9 @@ class Store:
         self, writer: SstFileWriter, tables: Mapping[str, Mapping[bytes, bytes | None]]
     ) -> None:
         for table in sorted(tables, key=keyed_prefix):
-            prefix, rows = keyed_prefix(table), tables[table]
-            _write_rows(writer, ((prefix + key, rows[key]) for key in sorted(rows)))
+            keys = sorted(rows := tables[table])
+            prefixed = map(keyed_prefix(table).__add__, keys)
+            _write_rows(writer, zip(prefixed, map(rows.get, keys), strict=True))
 
     def _write_tables(
         self,
@@ -251,7 +252,7 @@ class Store:
             for run in tables.get(table, ()):
                 if len(run.keys):
                     before, gone = np.split(gone, [gone.searchsorted(run.keys[-1], "right")])
-                    _write_run(writer, prefix, run, np.setdiff1d(before, run.keys, True))
+                    _write_run(writer, prefix, run, before)
             _write_rows(writer, zip(encode_keys(prefix, gone), repeat(None)))
 
     def _seal_staged(self, writer: SstFileWriter) -> None:
