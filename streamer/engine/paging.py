@@ -50,7 +50,7 @@ def _is_dense(indexes: tuple[Array, Array], marks: Array, page: int, members: Ar
 
 @kernel
 def _place(
-    numbers: Array,
+    nodes: Array,
     indexes: tuple[Array, Array],
     marks: Array,
     left: Array,
@@ -62,10 +62,10 @@ def _place(
     page_count = single_count = superseded_count = 0
     for slot in changed:
         marks[slot] |= UNPLACED
-    for rank in range(-len(left), len(changed)):
+    for rank in range(-len(left), len(changed)):  # first the pages that are left
         if rank >= 0 and marks[changed[rank]] < UNPLACED:
             continue
-        pages[page_count] = left[rank] if rank < 0 else numbers[changed[rank]] >> PAGE_BITS
+        pages[page_count] = left[rank] if rank < 0 else nodes[changed[rank]].number >> PAGE_BITS
         is_whole = _is_dense(indexes, marks, pages[page_count], members[page_count]) or rank < 0
         for slot in members[page_count]:
             if is_whole and slot != BLANK:
@@ -101,7 +101,7 @@ class Paging:
         """The rows and the deleted keys of the next commit, by their tables in the store."""
         table, numbers = self._tables[name], self._graph.numbers
         pages, members, singles, table.superseded = self._placed(name, changed.slots)
-        order, has_rows = np.argsort(pages), members.any(1)
+        order, has_rows = np.argsort(pages), np.count_nonzero(members, 1) > 0
         rows = {
             name: _single_runs(changed.pack, singles, numbers[singles]),
             pages_of(name): _page_runs(changed.pack, pages, members, order[has_rows[order]]),
@@ -164,7 +164,7 @@ class Paging:
         pages, members = np.empty(most, np.int64), np.empty((most, PAGE_NODES), np.int32)
         singles, superseded = np.empty(len(changed), np.int32), np.empty(members.size, np.int32)
         counts = _place(
-            graph.numbers,
+            graph.arrays.nodes,
             (graph.arrays.slot_index, returning.entries),
             self._marks(name),
             np.fromiter(left, np.int64),

@@ -19,7 +19,7 @@ from streamer.packed import ROWS_PER_RUN, ChangedRows, PackedRows, Reader
 
 # Usually enough for a node; hubs make the buffer grow.
 HALVES_PER_NODE = 256
-HALVES_PER_BUCKET = 3 * packing.BUCKET_WORDS
+HALVES_PER_BUCKET = 3 * packing.BUCKET_WORDS  # more than its halves and their masks
 ID_HEAD = np.dtype([("slot", "<i4"), ("type", "<u2")])
 
 
@@ -162,16 +162,11 @@ def _buckets(graph: Graph, slots: Array) -> tuple[Array, Array]:
 
 def _changed_buckets(graph: Graph) -> Iterator[PackedRows]:
     slots, keys = _buckets(graph, _changed_slots(graph))
-    rows = np.flatnonzero(
-        graph.arrays.nodes["changed_buckets"][slots] >> keys % BUCKETS_PER_MASK & 1
-    )
-    for start in range(0, len(rows), ROWS_PER_RUN):
-        run = rows[start : start + ROWS_PER_RUN]
-        offsets, out = (
-            np.zeros(len(run) + 1, np.int64),
-            np.empty(len(run) * HALVES_PER_BUCKET, HALF),
-        )
-        packing.pack_buckets(
-            graph.arrays.nodes, _halves(graph)[1], slots[run], keys[run], offsets, out
-        )
+    masks = graph.arrays.nodes["changed_buckets"][slots]
+    rows = np.flatnonzero(masks >> (keys % BUCKETS_PER_MASK) & 1)
+    # At least one run, so that a warm-up compiles the kernel.
+    for run in np.split(rows, range(ROWS_PER_RUN, len(rows), ROWS_PER_RUN)):
+        offsets = np.zeros(len(run) + 1, np.int64)
+        out, (_, blocks) = np.empty(len(run) * HALVES_PER_BUCKET, HALF), _halves(graph)
+        packing.pack_buckets(graph.arrays.nodes, blocks, slots[run], keys[run], offsets, out)
         yield _packed(keys[run], offsets, out)

@@ -33,7 +33,7 @@ def expand(squeezed: Array, at: int, halves: Array, start: int, words: int) -> i
     """The reverse of `squeeze`. Returns where it stopped reading."""
     stop = 2 * (start + words)
     for group in range(2 * start, stop, GROUP):
-        mask = np.int64(squeezed[at])
+        mask = int(squeezed[at])
         for bit in range(min(GROUP, stop - group)):
             is_there = mask >> bit & 1
             at += is_there

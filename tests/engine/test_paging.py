@@ -1,6 +1,7 @@
 """Rows come back as they were, however commits have spread them over pages and singles."""
 
 import shutil
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ NODES = 10 * PAGE_NODES
 
 def ring(start, nodes):
     """Each node sends to the next."""
-    pairs = zip(nodes, nodes[1:], strict=False)
+    pairs = pairwise(nodes)
     return [{"timestamp": start + n, "src": a, "dst": b} for n, (a, b) in enumerate(pairs)]
 
 

@@ -122,7 +122,9 @@ def main():
         require_nothing_of_this_machine(draft)
         with tarfile.open(ARCHIVE, "w:xz") as archive:
             archive.add(
-                draft, ".", filter=lambda each: each.replace(uid=0, gid=0, uname="", gname="")
+                draft,
+                ".",
+                filter=lambda each: each.replace(uid=0, gid=0, uname="", gname="", deep=False),
             )
 
 

@@ -120,6 +120,15 @@ def test_a_node_too_large_for_the_usual_buffer_is_still_written(monkeypatch):
     assert_alike_from_here(saved.restore(pairs=16), graph, events[1000:])
 
 
+def test_pairs_of_one_bucket_are_in_their_node_and_move_out_when_they_grow():
+    events = [Event(item, "u1", "view", f"i{item % 40}") for item in range(100)]
+    saved, (graph, _) = Saved(), learned(events[:8])
+    assert not saved.commit(graph)["pairs"]
+    learn(graph, events[8:9])
+    assert len(saved.commit(graph)["pairs"]) > 1
+    assert_alike_from_here(saved.restore(), graph, events[9:])
+
+
 def test_a_commit_writes_only_what_changed():
     saved = Saved()
     graph, _ = learned([Event(item, "u1", "view", f"i{item}") for item in range(100)])

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from streamer.errors import StateError
 from streamer.packed import ROWS_PER_RUN
 from streamer.store import Store
-from streamer.store.store import MAX_UNMERGED_COMMITS
+from streamer.store.store import MAX_UNMERGED_COMMITS, RUN_BYTES
 from tests.store.helpers import commit_generation, pack, read, whole_generation
 
 NAMES = ["", "a", "ab", "a\x01", "b", "é"]
@@ -55,6 +55,13 @@ def test_rows_come_back_in_full_runs_of_writable_arrays(store, last_run):
     for run in runs:
         assert [array.dtype for array in run] == [np.int64, np.int64, np.uint8]
         assert all(array.flags.writeable and array.flags.c_contiguous for array in run)
+
+
+def test_large_rows_come_back_in_shorter_runs(store):
+    rows = {key: bytes([key]) * (RUN_BYTES // 4) for key in range(10)}
+    store.commit({"t": [pack(rows)]}, {})
+    assert [len(run.keys) for run in store.rows("t")] == [4, 4, 2]
+    assert read(store, "t") == rows
 
 
 def test_the_producer_of_runs_may_reuse_its_buffer(store):
