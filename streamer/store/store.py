@@ -70,16 +70,25 @@ def _write_rows(writer: SstFileWriter, rows: Iterable[tuple[bytes, bytes | None]
             writer[key] = value
 
 
+def _drain(writes: Iterator[None], count: int) -> None:
+    """A deque of no length keeps the loop over rows in C."""
+    for _ in range(0, count, ROWS_PER_GIL_HOLD):
+        deque(islice(writes, ROWS_PER_GIL_HOLD), maxlen=0)
+
+
+def _distinct(keys: Keys) -> Keys:
+    """Ascending. `np.unique` hashes, which takes many times as long."""
+    keys = np.sort(keys)
+    return keys[np.diff(keys, prepend=-1) != 0]
+
+
 def _write_run(writer: SstFileWriter, prefix: bytes, run: PackedRows, deleted: Keys) -> None:
     keys, values = encode(prefix, run)
     if len(deleted):
         deletions = zip(encode_keys(prefix, np.setdiff1d(deleted, run.keys, True)), repeat(None))
         _write_rows(writer, sorted([*zip(keys, values, strict=True), *deletions]))
         return
-    puts = map(writer.__setitem__, keys, values)
-    # A deque of no length drains them, which keeps the loop over rows in C.
-    for _ in range(0, len(keys), ROWS_PER_GIL_HOLD):
-        deque(islice(puts, ROWS_PER_GIL_HOLD), maxlen=0)
+    _drain(map(writer.__setitem__, keys, values), len(keys))
 
 
 class Store:
@@ -248,12 +257,14 @@ class Store:
         deleted: Mapping[str, Keys],
     ) -> None:
         for table in sorted({*tables, *deleted}, key=table_prefix):
-            prefix, gone = table_prefix(table), np.unique(deleted.get(table, NO_KEYS))
+            prefix, gone = table_prefix(table), _distinct(deleted.get(table, NO_KEYS))
             for run in tables.get(table, ()):
                 if len(run.keys):
                     before, gone = np.split(gone, [gone.searchsorted(run.keys[-1], "right")])
                     _write_run(writer, prefix, run, before)
-            _write_rows(writer, zip(encode_keys(prefix, gone), repeat(None)))
+            for start in range(0, len(gone), ROWS_PER_RUN):
+                keys = encode_keys(prefix, gone[start : start + ROWS_PER_RUN])
+                _drain(map(writer.__delitem__, keys), len(keys))
 
     def _seal_staged(self, writer: SstFileWriter) -> None:
         sync_to_disk(self._files.staging)  # `finish` syncs too, but holds the GIL while it does
