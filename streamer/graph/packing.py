@@ -9,6 +9,7 @@ from streamer.graph.arena import (
     ENTRY_WORDS,
     HISTORY_WORDS,
     INSTANCE_WORDS,
+    LINE_WORDS,
     PAIR_WORDS,
     WORD_BYTES,
     allocate,
@@ -24,7 +25,7 @@ NODE_WORDS = NODE.itemsize // WORD_BYTES
 BUCKET_WORDS = BUCKET_SIZE * PAIR_WORDS
 # A bucket's key is its node's number, then this many bits for the bucket.
 BUCKET_BITS = 9
-NODES_AHEAD = 4
+NODES_AHEAD, MOST_LINES_AHEAD = 4, 8
 
 # The nodes and the arena, as the halves of their words.
 Halves = tuple[Array, Array]
@@ -48,10 +49,12 @@ def _take_ring(
 @inlined
 def _prefetch_blocks(arena: Arena, further: Record, nearer: Record) -> None:
     """The nearer node's directory has arrived by now, and leads to its entries."""
-    prefetch(arena.histories, further.directory.start, 0)
-    prefetch(arena.pairs, further.pairs_start, 0)
-    prefetch(arena.instances, further.pool.start, 0)
-    prefetch(arena.instances, further.pool.start, 1)
+    for line in range((further.directory.added + 1) // 2):
+        prefetch(arena.histories, further.directory.start, line)
+    for line in range(min(further.pairs_capacity, MOST_LINES_AHEAD)):
+        prefetch(arena.pairs, further.pairs_start, line)
+    for line in range(min(further.pool.added, MOST_LINES_AHEAD)):
+        prefetch(arena.instances, further.pool.start, line)
     for index in range(nearer.directory.start, nearer.directory.start + nearer.directory.added):
         prefetch(arena.entries, arena.histories[index].ring.start, 0)
 
@@ -64,7 +67,7 @@ def pack_nodes(
     (records, blocks), arena, last = halves, graph.arena, len(slots) - 1
     limit, pool_limit = graph.stream[0].history_limit, graph.reading[0].pool_limit
     for row, slot in enumerate(slots):
-        for line in range(NODE_WORDS // 8):
+        for line in range(NODE_WORDS // LINE_WORDS):
             prefetch(graph.nodes, slots[min(row + 3 * NODES_AHEAD, last)], line)
         further = graph.nodes[slots[min(row + 2 * NODES_AHEAD, last)]]
         _prefetch_blocks(arena, further, graph.nodes[slots[min(row + NODES_AHEAD, last)]])
