@@ -79,7 +79,8 @@ def _drain(writes: Iterator[None], count: int) -> None:
 def _distinct(keys: Keys) -> Keys:
     """Ascending. `np.unique` hashes, which takes many times as long."""
     keys = np.sort(keys)
-    return keys[np.diff(keys, prepend=-1) != 0]
+    distinct: Keys = keys[np.diff(keys, prepend=-1) != 0]
+    return distinct
 
 
 def _write_run(writer: SstFileWriter, prefix: bytes, run: PackedRows, deleted: Keys) -> None:
