@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from streamer.events import Origin
 from streamer.sources import debezium
-from streamer.sources.cells import Cells, as_list, cell, taken
+from streamer.sources.cells import Cells, as_list, as_text, cell, taken
 from streamer.sources.columns import (
     COMMON_NAMES,
     NODE_COLUMNS,
@@ -76,7 +76,9 @@ def from_table(
     """Records from the columns with these `names`, which are asked for by index."""
     origin = f"{source} row"
     if debezium.may_hold_changes(set(names)):
-        values = zip(*(as_list(column(index)) for index in range(len(names))), strict=True)
+        # Parquet gives its text as bytes.
+        cells = [as_text(column(n))[0] if key == "op" else column(n) for n, key in enumerate(names)]
+        values = zip(*map(as_list, cells), strict=True)
         return from_dicts(
             origin, place, [dict(zip(names, row, strict=True)) for row in values], book
         )

@@ -1,11 +1,12 @@
 import json
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from streamer.sources.tables import deliver_table
 from streamer.sources.times import TimeBase
-from tests.sources.reading import edges_of, rulebook
+from tests.sources.reading import Reader, edges_of, rulebook
 
 RULES = [
     {"src": "id", "relation": "in", "dst": "category", "where": {"__source.table": "products"}},
@@ -44,6 +45,12 @@ def test_a_row_with_no_time_gets_the_databases_and_needs_no_mapping():
     delivery = deliver_table([*rows, change("m", None, None)], TimeBase())
     assert edges_of(delivery.events) == ["1 link 2", "-1 link 2"]
     assert (delivery.events.time.tolist(), delivery.filtered) == ([2000 * 10**6] * 2, 1)
+
+
+def test_changes_are_read_from_a_parquet_file(tmp_path):
+    changes = pa.Table.from_pylist([change("c", None, {"src": "a", "dst": "b"})])
+    pq.write_table(changes, path := tmp_path / "changes.parquet")
+    assert Reader(tmp_path).read(path.read_bytes()) == [("1970-01-01T00:33:20Z", "a", "b")]
 
 
 def test_an_update_of_other_columns_is_filtered():
