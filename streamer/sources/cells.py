@@ -1,6 +1,7 @@
 """A column of any type, from Arrow or from Python, as text."""
 
 from collections import defaultdict
+from functools import lru_cache
 from typing import Any, TypeAlias
 from uuid import UUID
 
@@ -99,7 +100,7 @@ def cell(cells: Cells, row: int) -> object:
     if isinstance(cells, list):
         return cells[row]
     try:
-        return cells[row].as_py()
+        return _without_nanoseconds(cells.slice(row, 1))[0].as_py()
     except (ValueError, OverflowError):  # Such as a date past the year 9999.
         return "?"
 
@@ -110,7 +111,7 @@ def as_list(cells: Cells) -> list[Any]:
     if pa.types.is_float32(cells.type):  # A Python float would hide how few digits these hold.
         return list(cells.to_numpy(zero_copy_only=False))
     try:
-        return list(cells.to_pylist())
+        return list(_without_nanoseconds(cells).to_pylist())
     except (ValueError, OverflowError):
         return [cell(cells, row) for row in range(len(cells))]
 
@@ -133,6 +134,25 @@ def as_floats(text: pa.Array) -> NDArray[np.float64]:
     """Numeric text as numbers, and anything else as NaN."""
     numeric = pc.if_else(pc.match_substring_regex(text, NUMBER_PATTERN), text, None)
     return np.asarray(numeric.cast(pa.float64()).to_numpy(zero_copy_only=False))
+
+
+def _without_nanoseconds(cells: pa.Array) -> pa.Array:
+    """Python's own times cannot hold them, so Arrow would need pandas."""
+    kind = _in_microseconds(cells.type)
+    return cells if kind == cells.type else cells.cast(kind, safe=False)
+
+
+@lru_cache(maxsize=256)
+def _in_microseconds(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_timestamp(kind) and kind.unit == "ns":
+        return pa.timestamp("us", kind.tz)
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_in_microseconds(field.type)) for field in kind])
+    if pa.types.is_map(kind) and (item := _in_microseconds(kind.item_type)) != kind.item_type:
+        return pa.map_(kind.key_type, item)
+    if is_list(kind) and (item := _in_microseconds(kind.value_type)) != kind.value_type:
+        return pa.large_list(item)
+    return {pa.duration("ns"): pa.duration("us"), pa.time64("ns"): pa.time64("us")}.get(kind, kind)
 
 
 def _float_text(cells: pa.Array, whole: bool) -> tuple[pa.Array, Flaws]:
