@@ -19,7 +19,7 @@ from streamer.kernels import Array, Record, inner, kernel, prefetch
 START_STRIDE = 2**31 - 1
 # After a lowered limit or much expiry, most slots may be vacant.
 MOST_START_TRIES = 256
-NODES_AHEAD = 8
+NODES_AHEAD = 16
 NODES_PER_CLAIM = 256
 
 
@@ -81,6 +81,7 @@ def sample_neighbourhoods(
         # In a loop of their own, these loads from all over the nodes overlap.
         for row in range(start, stop):
             for column in range(NEIGHBOURHOOD_SIZE):
+                prefetch(graph.nodes, out.neighbours[min(row + NODES_AHEAD, stop - 1), column], 0)
                 out.degree[row, column] = graph.nodes[out.neighbours[row, column]].events
         finish(board, stop - start)
 
