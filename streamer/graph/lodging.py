@@ -122,10 +122,8 @@ class Lodging:
             self.returning = np.concatenate([self.returning, back])
         if len(new):
             last = int(self.stream["nodes"])
-            numbers, self.stream["nodes"] = (
-                np.arange(last + 1, last + 1 + len(new)),
-                last + len(new),
-            )
+            numbers = np.arange(last + 1, last + 1 + len(new))
+            self.stream["nodes"] = last + len(new)
             self.arrays.nodes["number"][new] = numbers
             self._list(new)
             self.newcomers.append((new, numbers))

@@ -142,10 +142,8 @@ class Hawkes(Preset):
             each = vector_losses(term, examples.repeats)
 
         def to_rows(by_own: Tensor, by_term: Tensor, by_query: Tensor) -> RowSteps:
-            moved, by_entry = (
-                examples.candidates * ~examples.stands_in,
-                query.history_weights.detach(),
-            )
+            moved = examples.candidates * ~examples.stands_in
+            by_entry = query.history_weights.detach()
             return [
                 (self.sources, dense_gradient(examples.source, by_own)),
                 (self.targets, RowGradient(moved, by_term, query.whole.detach())),

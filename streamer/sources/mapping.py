@@ -65,7 +65,8 @@ def map_edges(
             applies = records & root.match([c for c in rule.where if not c[0].arrays])
             crowded = scope.crowded[applies[scope.crowded]]
             reasons |= dict.fromkeys(crowded.tolist(), TOO_MANY_EDGES)
-        parts.append(edges if len(kept := chosen.nonzero()[0]) == len(edges) else edges[kept])
+        kept = chosen.nonzero()[0]
+        parts.append(edges if len(kept) == len(edges) else edges[kept])
     by_rule = list(map(len, parts))
     if may_erase and (erasures := map_erasures(root, records, book, are_old_rows=are_old_rows)):
         parts.append(erasures.events)
