@@ -7,8 +7,9 @@ thread's plain copy, so a floor allows nothing for arithmetic or for waits on sc
 
 import os
 import tempfile
-import time
+import timeit
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 
@@ -21,23 +22,21 @@ from streamer.graph.layout import ENTRY, INSTANCE, NODE, PAIR
 PROBE_BYTES, PROBE_ROUNDS = 2**28, 4
 
 
+def _least_seconds(work: Callable[[], object]) -> float:
+    return min(timeit.repeat(work, number=1, repeat=PROBE_ROUNDS))
+
+
 def memory_bytes_per_second() -> float:
-    source, copy, best = np.ones(PROBE_BYTES, np.uint8), np.ones(PROBE_BYTES, np.uint8), np.inf
-    for _ in range(PROBE_ROUNDS):
-        started = time.perf_counter()
-        copy[:] = source
-        best = min(best, time.perf_counter() - started)
-    return 2 * PROBE_BYTES / best
+    source, copy = np.ones((2, PROBE_BYTES), np.uint8)
+    return 2 * PROBE_BYTES / _least_seconds(lambda: np.copyto(copy, source))
 
 
 def disk_bytes_per_second() -> float:
+    """Over one place again and again, so that finding memory for the cache does not count."""
     block = os.urandom(PROBE_BYTES)
-    with tempfile.TemporaryFile(buffering=0) as file:
-        started = time.perf_counter()
-        for _ in range(PROBE_ROUNDS):
-            file.write(block)
-        os.fsync(file.fileno())
-        return PROBE_ROUNDS * PROBE_BYTES / (time.perf_counter() - started)
+    with tempfile.TemporaryFile() as file:
+        number = file.fileno()
+        return PROBE_BYTES / _least_seconds(lambda: (os.pwrite(number, block, 0), os.fsync(number)))
 
 
 def bytes_moved(stream: SpeedStream) -> Counter[str]:
