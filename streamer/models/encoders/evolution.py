@@ -14,9 +14,10 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import elu, normalize
+from torch.nn.functional import normalize
 
 from streamer.config import MAX_METAPATHS, Settings
+from streamer.models.encoders.activation import elu
 from streamer.models.encoders.attention import attend, link_shares, softmax_within, sums
 from streamer.models.encoders.batch import BLOCK, Batch, Edges
 from streamer.models.encoders.encoder import Encoder, Layer

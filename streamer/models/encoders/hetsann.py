@@ -8,8 +8,8 @@ rare one from being drowned.
 """
 
 from torch import Tensor
-from torch.nn.functional import elu
 
+from streamer.models.encoders.activation import elu
 from streamer.models.encoders.attention import (
     BASES,
     attend,
@@ -35,9 +35,7 @@ class Hetsann(Encoder):
 
     def layer(self, weights: Named, below: Tensor, edges: Edges, along: Tensor | None) -> Layer:
         messages = relation_messages(weights["bases"], weights["mix"], below, edges)
-        messages = elu(
-            messages.add_(of_kinds(weights["bias"], edges.block_kind)[:, None]), inplace=True
-        )
+        messages = elu(messages.add_(of_kinds(weights["bias"], edges.block_kind)[:, None]))
         heard, alpha = attend(
             messages, of_kinds(weights["attention"], edges.block_kind), edges, self.heads
         )

@@ -9,8 +9,8 @@ r runs over the relations that v has, and v itself. With one b for all, β could
 
 import torch
 from torch import Tensor
-from torch.nn.functional import elu
 
+from streamer.models.encoders.activation import elu
 from streamer.models.encoders.attention import (
     BASES,
     attend,
