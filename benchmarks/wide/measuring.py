@@ -1,5 +1,6 @@
 """Time and peak memory, each from a process that does nothing else."""
 
+import gc
 import multiprocessing
 import os
 import resource
@@ -50,6 +51,7 @@ def mean_seconds(work: Callable[[Any], object], requests: Sequence[Any]) -> floa
     """The first request is not counted, because it loads what the others use."""
     first, *others = requests
     work(first)
+    gc.collect()  # or the one that importing torch has made due would fall within a request
     total = 0.0
     for count, request in enumerate(others, 1):
         total += seconds_of(work, request)
