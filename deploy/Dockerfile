@@ -1,6 +1,6 @@
 # From the repository's root: docker build -f deploy/Dockerfile --target cpu -t streamer .
 
-FROM python:3.11-slim-bookworm AS build
+FROM python:3.14-slim-bookworm AS build
 ENV PATH=/opt/streamer/bin:$PATH PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /source
 COPY constraints.txt ./
@@ -15,7 +15,7 @@ COPY pyproject.toml README.md ./
 COPY streamer streamer
 RUN pip install --no-cache-dir --constraint constraints.txt '.[avro]'
 
-FROM python:3.11-slim-bookworm AS runtime
+FROM python:3.14-slim-bookworm AS runtime
 RUN groupadd --gid 10001 streamer \
     && useradd --uid 10001 --gid 10001 --no-create-home --no-log-init streamer \
     && install -d -o 10001 -g 10001 /data

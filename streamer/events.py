@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 # Times lie strictly within ±MAX_TICKS, so the difference of two never overflows.
 MAX_TICKS = 2**62
 # With a place after it, names a record: "events.csv line". One for all rows, or one for each.
-Origin: TypeAlias = str | NDArray[np.object_]
+type Origin = str | NDArray[np.object_]
 
 
 def place_name(origin: Origin, places: NDArray[np.int64], row: int) -> str:

@@ -1,6 +1,6 @@
 """What the graph hands to the model: fixed-shape arrays that name nodes by slot."""
 
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -92,10 +92,11 @@ READINGS = {
 }
 DEFAULT_READING = READINGS["hawkes"]
 
-Block = TypeVar("Block")  # a NumPy array on the graph's side, a tensor on the model's
+
+# A Block is a NumPy array on the graph's side, and a tensor on the model's.
 
 
-class Examples(NamedTuple, Generic[Block]):
+class Examples[Block](NamedTuple):
     """B events with C candidate targets each. In training, candidate 0 is the true one.
 
     Features are never negative, and 0 means "never". Ages are in units of the shortest decay scale.
@@ -126,7 +127,7 @@ FEATURE_FIELDS = ("source_features", "candidate_features")  # undefined where `v
 SLOT_FIELDS = ("source", "history", "instances", "candidates", "around")
 
 
-class Neighbourhoods(NamedTuple, Generic[Block]):
+class Neighbourhoods[Block](NamedTuple):
     """N distinct nodes, each with an even sample of its stored neighbours."""
 
     centre: Block  # [N] slot
@@ -134,7 +135,7 @@ class Neighbourhoods(NamedTuple, Generic[Block]):
     degree: Block  # [N, NEIGHBOURHOOD_SIZE] events of each neighbour
 
 
-class Surroundings(NamedTuple, Generic[Block]):
+class Surroundings[Block](NamedTuple):
     """N nodes, each with what an encoder with weights reads of it."""
 
     centre: Block  # [N] slot
@@ -144,7 +145,7 @@ class Surroundings(NamedTuple, Generic[Block]):
 
 
 # What the encoder in use reads of the stored graph.
-Sample: TypeAlias = Neighbourhoods[Array] | Surroundings[Array]
+type Sample = Neighbourhoods[Array] | Surroundings[Array]
 
 
 class Lesson(NamedTuple):
@@ -155,7 +156,7 @@ class Lesson(NamedTuple):
     labels: Array  # [N] counted within each type
 
 
-class Walks(NamedTuple, Generic[Block]):
+class Walks[Block](NamedTuple):
     """G groups of walks over the stored graph. A group shares its negatives."""
 
     start: Block  # [G · WALKS_PER_GROUP] slot

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -20,7 +20,6 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 from numpy.typing import DTypeLike, NDArray
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Array = NDArray[Any]
 # One element of a structured array. Inside a kernel it is a reference, with fields as attributes.
 Record = Any
@@ -29,7 +28,7 @@ CACHE_LINE_BYTES = 64
 HUGE_ARRAY_BYTES = 2**29
 # An array that grows past this size gets addresses, but no memory, for this many times more.
 ROOMY_ARRAY_BYTES, ROOM_FACTOR = 2**24, 64
-MAP_NORESERVE = 0x4000  # Linux's; `mmap` names it only from Python 3.13
+MAP_NORESERVE = 0x4000  # Linux's; `mmap` lacks the name on the older Python of GPU images
 KERNEL_MARK = re.compile(rb"^@(kernel|inlined|inner|vectorised|intrinsic)", re.MULTILINE)
 # Files with no kernel, whose values are compiled into some.
 CONSTANTS_OF_KERNELS = "examples.py", "sections.py"
@@ -61,7 +60,7 @@ def is_first_start() -> bool:
     return folder is None or not any(Path(folder).rglob("*.nbi"))
 
 
-def _compile(function: Function, **options: Any) -> Function:
+def _compile[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
     folder = _cache_folder()
     # The folder is read when a function is decorated; the host program keeps its own.
     hosts_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder
@@ -80,22 +79,22 @@ def _compile(function: Function, **options: Any) -> Function:
         numba.config.CACHE_DIR = hosts_folder
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile on first use. The kernel runs without the GIL and may not allocate."""
     return _compile(function)
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """A kernel that is merged into its callers, because passing tuples of arrays is slow."""
     return _compile(function, forceinline=True)
 
 
-def inner(function: Function) -> Function:
+def inner[Function: Callable[..., Any]](function: Function) -> Function:
     """An `inlined` kernel that Python cannot call. Unpacking large tuples is slow to compile."""
     return _compile(function, forceinline=True, no_cpython_wrapper=True)
 
 
-def vectorised(function: Function) -> Function:
+def vectorised[Function: Callable[..., Any]](function: Function) -> Function:
     """A kernel whose sums may be reordered for SIMD. NaN and infinity still propagate."""
     return _compile(function, fastmath={"reassoc", "contract"})
 

@@ -6,14 +6,11 @@ from concurrent.futures import wait
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from typing import TypeVar
 
 from streamer.engine.learner import Learner
 from streamer.errors import StateError
 from streamer.queries.view import View
 from streamer.sources.times import TimeBase
-
-Result = TypeVar("Result")
 
 
 class _Usability:
@@ -69,7 +66,7 @@ class Gate:
             self._holder = None
             self._lock.release()
 
-    def read(self, look: Callable[[View], Result]) -> Result:
+    def read[Result](self, look: Callable[[View], Result]) -> Result:
         """What `look` finds between two deliveries, and between two of the model's steps."""
         with self.held():
             self.check()
@@ -78,7 +75,7 @@ class Gate:
                 wait([self._learner.schema_shared])
             return self._learner.trainer.run_next(partial(self._with_every_row, look))
 
-    def read_settled(self, look: Callable[[View], Result]) -> Result:
+    def read_settled[Result](self, look: Callable[[View], Result]) -> Result:
         """`read` after every step due, for one who holds the engine's lock."""
         learner = self._learner
         learner.settle()
@@ -88,13 +85,13 @@ class Gate:
         with self.held():
             return learner.trainer.run_in_its_place(partial(look, self._view))
 
-    def _with_every_row(self, look: Callable[[View], Result]) -> Result:
+    def _with_every_row[Result](self, look: Callable[[View], Result]) -> Result:
         """The rows of a node that has just come may still be queued."""
         self._learner.residence.receive_arrivals()
         with self._learner.residence.hosting():
             return look(self._view)
 
-    def stepping(self, items: Iterable[Result]) -> Iterator[Result]:
+    def stepping[Result](self, items: Iterable[Result]) -> Iterator[Result]:
         """Each item is made while the gate is held, so never while a query's guests are in."""
         items = iter(items)
         while True:

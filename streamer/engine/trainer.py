@@ -6,12 +6,11 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch.overrides import has_torch_function
 
-Result = TypeVar("Result")
 Job = tuple[Future[Any], Callable[[], Any]]
 
 # Steps that may wait. A batch makes three to five, and holds up to 15 MB.
@@ -47,7 +46,7 @@ class Trainer:
         self.run(_set_up_thread, threads)
         torch.set_num_threads(hosts_threads)
 
-    def submit(self, step: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    def submit[Result](self, step: Callable[..., Result], *arguments: Any) -> Future[Result]:
         """Queue a step. If it fails, a later call raises its error."""
         while self._waiting and (len(self._waiting) >= MOST_WAITING or self._waiting[0].done()):
             self._finish_oldest()
@@ -56,7 +55,7 @@ class Trainer:
         self._jobs.put((future, partial(step, *arguments)))
         return future
 
-    def run(self, step: Callable[..., Result], *arguments: Any) -> Result:
+    def run[Result](self, step: Callable[..., Result], *arguments: Any) -> Result:
         """The result of a step, taken after all those queued; or at once, on this very thread."""
         if threading.current_thread() is self._thread:
             return step(*arguments)
@@ -64,7 +63,7 @@ class Trainer:
         self.drain()
         return future.result()
 
-    def run_next(self, look: Callable[[], Result]) -> Result:
+    def run_next[Result](self, look: Callable[[], Result]) -> Result:
         """The result of a job that changes nothing, taken right after the step that is running.
 
         Any thread may call this, and an error reaches only the caller.
@@ -79,7 +78,7 @@ class Trainer:
             if not future.done() and not future.cancel():
                 wait([future])
 
-    def run_in_its_place(self, look: Callable[[], Result]) -> Result:
+    def run_in_its_place[Result](self, look: Callable[[], Result]) -> Result:
         """`run_next` on the caller's thread, which spares two wake-ups. Nothing else may be due."""
         # A caller's autocast or default device holds for its thread, and must not reach the model.
         if torch.is_autocast_enabled("cpu") or has_torch_function((look,)):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, wraps
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,8 +13,6 @@ from torch import Tensor
 from streamer.errors import DeviceMemoryError, SettingsError
 
 Array = NDArray[Any]
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 # What CUDA's own allocations have, and its vectorised kernels look for.
 ALIGNMENT_BYTES = 256
@@ -32,7 +30,9 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cpu")
 
 
-def allocating(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def allocating[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """For a way into the model that takes device memory: says what to do when there is none."""
 
     @wraps(function)

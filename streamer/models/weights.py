@@ -5,14 +5,12 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from streamer.kernels import Array
-
-Result = TypeVar("Result")
 
 MEAN_MEMORY, SQUARE_MEMORY = 0.9, 0.999
 EPSILON = 1e-8
@@ -46,7 +44,7 @@ class Named(dict[str, Tensor]):
         super().__init__(parts)
         self._derived: dict[Callable[[Named], Any], Any] = {}
 
-    def derived(self, make: "Callable[[Named], Result]") -> Result:
+    def derived[Result](self, make: "Callable[[Named], Result]") -> Result:
         """`make(self)`, made once, so that the scores between two steps share it."""
         if make not in self._derived:
             self._derived[make] = make(self)

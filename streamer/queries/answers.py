@@ -1,9 +1,6 @@
 """What each query gives: JSON values, with ids as the input wrote them."""
 
-from typing import Literal
-
-# Before Python 3.12, pydantic cannot describe the standard library's.
-from typing_extensions import TypedDict
+from typing import Literal, TypedDict
 
 Time = int | float | str  # in the input's own terms
 

@@ -5,15 +5,12 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from streamer.errors import StateError
 from streamer.queries.view import Read, View
 
 log = logging.getLogger(__name__)
 
-Key = TypeVar("Key", bound=Hashable)
-Summary = TypeVar("Summary")
 
 LEAST_PAUSE_SECONDS = 1.0
 # Building takes at most a tenth of one core.
@@ -25,14 +22,14 @@ STOP_SECONDS = 10
 
 
 @dataclass
-class _Entry(Generic[Summary]):
+class _Entry[Summary]:
     summary: Summary | None = None
     progress: int = -1
     used_at: float = 0.0
     due_at: float = 0.0
 
 
-class Upkeep(Generic[Key, Summary]):
+class Upkeep[Key: Hashable, Summary]:
     """A summary is kept only while queries ask for it. `build` must read in small parts."""
 
     def __init__(self, read: Read, build: Callable[[Read, Key], Summary]) -> None:

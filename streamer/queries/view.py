@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +20,6 @@ from streamer.queries.requests import SourceRequest
 from streamer.sources.tables import candidate_rules, read_candidates
 from streamer.sources.times import TimeBase
 
-Result = TypeVar("Result")
-
 CHOICES_SHOWN = 12
 # A list of members is made anew once this share of it may have been forgotten.
 MOST_FORGOTTEN = 1 / 8
@@ -30,7 +28,7 @@ MOST_FORGOTTEN = 1 / 8
 class Read(Protocol):
     """Runs `look` while nothing changes the state."""
 
-    def __call__(self, look: "Callable[[View], Result]", /) -> Result: ...
+    def __call__[Result](self, look: "Callable[[View], Result]", /) -> Result: ...
 
 
 class Beyond(Protocol):

@@ -7,9 +7,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from importlib.abc import MetaPathFinder
-from typing import TypeVar
-
-Result = TypeVar("Result")
 
 
 @contextmanager
@@ -51,7 +48,7 @@ def load_torch_and_numba() -> None:
         cpu_target.target_context.refresh()  # Or else the first kernel does, with no file to read.
 
 
-def meanwhile(job: Callable[[], Result]) -> Future[Result]:
+def meanwhile[Result](job: Callable[[], Result]) -> Future[Result]:
     """Not an executor, since a start that fails would have to wait for its thread."""
     future: Future[Result] = Future()
 

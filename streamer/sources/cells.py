@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 from uuid import UUID
 
 import numpy as np
@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Cells: TypeAlias = "pa.Array | list[Any]"
+type Cells = pa.Array | list[Any]
 # What is wrong, by row. Each text follows the column's name and value in a reason.
-Flaws: TypeAlias = dict[int, str]
+type Flaws = dict[int, str]
 
 TEXT = pa.large_string()
 NESTED = "is nested, where one value is expected"

@@ -1,7 +1,6 @@
 """A field of many rows, read with its fallbacks, and what is wrong with it in words."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +23,6 @@ from streamer.sources.values import (
 
 _MAX_SHOWN_VALUE = 60
 
-Values = TypeVar("Values")
 Paths = tuple[FieldPath, ...]
 
 
@@ -59,7 +57,7 @@ class Fields:
             matches &= cells is not None and is_among(as_text(cells)[0], tuple(wanted))
         return matches
 
-    def read(
+    def read[Values](
         self, paths: Paths, convert: Callable[[Cells], tuple[Values, Flaws]]
     ) -> tuple[Values, Flaws] | None:
         """None if no row has the field."""

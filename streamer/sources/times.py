@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 from fractions import Fraction
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,8 +27,6 @@ _TICK_RANGES = {
     "ns": (-MAX_TICKS, MAX_TICKS),
 }
 _DATE_VOTE = len(UNIT_NAMES)
-
-Result = TypeVar("Result")
 
 
 class TimeBase:
@@ -74,7 +72,7 @@ class TimeBase:
         is_final = self._unit is not None and self._dates is not None
         return self if is_final else TimeBase(stored=self.to_json())
 
-    def read_whole(self, scan: Callable[["TimeBase"], Result]) -> tuple[Result, "TimeBase"]:
+    def read_whole[Result](self, scan: Callable[["TimeBase"], Result]) -> tuple[Result, "TimeBase"]:
         """Has `scan` read an input with a draft that the median of all its timestamps settles.
 
         The first block is taken to be typical. If it was not, `scan` is called again.

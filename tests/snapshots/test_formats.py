@@ -4,7 +4,6 @@ from urllib.parse import unquote
 import duckdb
 import numpy as np
 import pytest
-from gensim.models import KeyedVectors
 from xxhash import xxh3_64_intdigest
 
 from tests.snapshots.helpers import batch_of, checked_manifest, write_batches
@@ -36,9 +35,10 @@ def test_numpy_reads_the_matrix_with_a_line_of_ids_for_each_row(snapshot):
     assert [(node["type"], node["id"]) for node in nodes] == [(TYPE, name) for name in IDS]
 
 
-def test_gensim_reads_every_bit_and_each_word_gives_back_its_id(snapshot):
-    loaded = KeyedVectors.load_word2vec_format(snapshot / "vectors.txt")
-    names = [tuple(map(unquote, word.split(":", 1))) for word in loaded.index_to_key]
+def test_word2vec_text_has_every_bit_and_each_word_gives_back_its_id(snapshot):
+    header, *rows = map(str.split, (snapshot / "vectors.txt").read_text().splitlines())
+    assert tuple(map(int, header)) == VECTORS.shape
+    names = [tuple(map(unquote, row[0].split(":", 1))) for row in rows]
     assert names == [(TYPE, name) for name in IDS]
-    assert np.array_equal(loaded.vectors, VECTORS)
+    assert np.array_equal(np.array([row[1:] for row in rows], "f4"), VECTORS)
     assert "percent-encoded" in checked_manifest(snapshot)["ids"]["word2vec"]

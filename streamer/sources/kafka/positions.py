@@ -1,13 +1,13 @@
 """How far each partition has been applied, and how that is stored with the state."""
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 
 PREFIX = "kafka:"
 # A topic's name and a partition's number. The host is no part of it, so that a cluster may move.
-Partition: TypeAlias = tuple[str, int]
+type Partition = tuple[str, int]
 
 
 class Position(msgspec.Struct, frozen=True):
