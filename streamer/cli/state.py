@@ -91,6 +91,8 @@ def open_or_ask(
 def _print_report(report: dict[str, Any], rejects_shown: int) -> None:
     print_counts(report, "nodes", "spilled_nodes")
     click.echo(f"{'clock':<15}{report['clock']}")
+    if device := report.get("device"):
+        click.echo(f"{'device':<15}{device}")
     if count := report["missed_erasures"]:
         last = printable(report["last_miss"])
         click.echo(f"{count:,} of the erasures found no node; the last is {last}.")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+import torch
 
 from streamer.config import Settings
 from streamer.engine.expiry import Expiry
@@ -100,13 +101,15 @@ def mark_written(learner: Learner) -> None:
         overlay.settle()
 
 
-def restore(store: Store, header: Header, settings: Settings, times: TimeBase) -> Learner:
+def restore(
+    store: Store, header: Header, settings: Settings, device: torch.device, times: TimeBase
+) -> Learner:
     """Loads the nodes that were in memory, each into the slot that it had."""
     if (spill := store.blob("spill")) is None:
         raise StateError(f"{store.folder}: the state has no list of its spilled nodes; {RESTORE}")
     small = {name: unpack_arrays(store.blob(name) or b"") for name in ("graph", "model", "batch")}
     graph = Graph(settings, header.schema)
-    learner = Learner(settings, graph, store, times)
+    learner = Learner(settings, graph, device, store, times)
     node_rows = partial(learner.residence.paging.rows, store.rows)
 
     def fill_tables() -> None:

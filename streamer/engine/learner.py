@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from streamer.config import Settings
 from streamer.engine.batching import OpenBatch
@@ -24,7 +25,6 @@ from streamer.graph.graph import Graph
 from streamer.graph.ids import texts_of
 from streamer.graph.schema import UNKNOWN, Relation
 from streamer.kernels import Array
-from streamer.models.device import choose_device
 from streamer.models.model import Model
 from streamer.sources.times import TimeBase
 from streamer.store import Store
@@ -52,14 +52,15 @@ class Learner:
         self,
         settings: Settings,
         graph: Graph,
+        device: torch.device,
         store: Store | None = None,
         times: TimeBase | None = None,
     ) -> None:
         self.settings = settings
         self.graph = graph
         self.ranking = LiveRanking()
-        self.model = Model(settings, choose_device(settings.device), self.ranking.add)
-        self.trainer = Trainer(settings.threads)
+        self.model = Model(settings, device, self.ranking.add)
+        self.trainer = Trainer(settings.threads, device)
         self.timings = Timings()
         self.foresight = Foresight()
         self.credit = RehearsalCredit()

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from streamer.engine import checkpoint
 from streamer.engine.committer import Committer
+from streamer.engine.device_choice import choose_device
 from streamer.engine.gate import Gate
 from streamer.engine.learner import Learner
 from streamer.engine.ledger import Ledger
@@ -72,11 +73,14 @@ class Streamer:
             self._repeats = Repeats(self.settings.repeats.window)
             self.ledger = header.ledger if header else Ledger()
             self.times = TimeBase(self.settings.time.unit, header.time_base if header else None)
+            self.device = choose_device(self.settings)
+            device = self.device.device
             if store and header:
-                self._learner = checkpoint.restore(store, header, self.settings, self.times)
+                self._learner = checkpoint.restore(store, header, self.settings, device, self.times)
                 self._repeats.restore(header.event_ids, store.rows(checkpoint.REPEATS_TABLE))
             else:
-                self._learner = Learner(self.settings, Graph(self.settings), store, self.times)
+                graph = Graph(self.settings)
+                self._learner = Learner(self.settings, graph, device, store, self.times)
             resources.callback(self._learner.trainer.stop)
             self._gate = Gate(self._learner, self.times)
             self.queries = Queries(self._gate.read)
@@ -226,6 +230,7 @@ class Streamer:
                 "relations": [relation._asdict() for relation in graph.schema.relations],
                 "metapaths": [list(names) for names in graph.schema.path_names()],
                 "clock": self.times.show(clock[0]) if clock else None,
+                "device": self.device.description,
                 "steps": model.steps,
                 "skipped_steps": model.skipped_steps,
                 "loss": model.loss,
@@ -341,8 +346,9 @@ class Streamer:
             return report(self.status(), self.ledger, self.settings)
 
     def commit_if_due(self) -> None:
-        if self.commits.is_due(at_once=self.purges.is_due()):
-            self.commit()
+        with self._lock:
+            if self.commits.is_due(at_once=self.purges.is_due()):
+                self.commit()
 
     def commit_in_background(self) -> None:
         """For a live source, whose events must not wait for the disk. It copies the changes."""

@@ -17,7 +17,9 @@ Job = tuple[Future[Any], Callable[[], Any]]
 MOST_WAITING = 9
 
 
-def _set_up_thread(threads: int) -> None:
+def _set_up_thread(threads: int, device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
     torch.get_num_threads()  # a thread's first call takes the process's count, so get it over with
     torch.set_num_threads(threads)
     # Fading moments become denormal, which slows a CPU a hundredfold.
@@ -35,7 +37,7 @@ def _do(future: Future[Any], step: Callable[[], Any]) -> None:
 class Trainer:
     """Not an executor, because those refuse work once the main thread has ended."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, device: torch.device) -> None:
         self._threads = threads
         self._jobs: SimpleQueue[Job | None] = SimpleQueue()
         self._urgent: deque[Job] = deque()
@@ -43,7 +45,7 @@ class Trainer:
         self._thread = threading.Thread(None, self._work, "streamer-trainer", daemon=True)
         self._thread.start()
         hosts_threads = torch.get_num_threads()
-        self.run(_set_up_thread, threads)
+        self.run(_set_up_thread, threads, device)
         torch.set_num_threads(hosts_threads)
 
     def submit[Result](self, step: Callable[..., Result], *arguments: Any) -> Future[Result]:

@@ -2,8 +2,10 @@
 
 from collections import deque
 
+import msgspec
 import numpy as np
 import pyarrow as pa
+import torch
 
 from streamer.config import Settings
 from streamer.engine import checkpoint
@@ -19,14 +21,20 @@ from streamer.sources.times import TimeBase
 EVENTS = 1024  # enough to make the tables grow
 
 
-def warm_up(settings: Settings) -> None:
+def sample_events(count: int, sources: int) -> EventBatch:
+    """One relation, named "0" as both its types are, whose sources take turns."""
+    numbers = np.arange(count)
+    src, dst = (pa.array(each).cast(pa.large_string()) for each in (numbers % sources, numbers % 7))
+    name = pa.repeat(src[0], count)
+    weight, yes = np.ones(count, np.float32), np.ones(count, np.bool_)
+    return EventBatch(numbers, name, src, name, name, dst, weight, numbers, ~yes, ~yes, yes, src)
+
+
+def warm_up(settings: Settings, device: torch.device) -> None:
     """Take a throwaway learner through learning, rehearsal, queries, packing and spilling."""
-    numbers = np.arange(EVENTS)
-    ids = pa.array(numbers).cast(pa.large_string())
-    name = pa.repeat(ids[0], EVENTS)
-    weight, yes = np.ones(EVENTS, np.float32), np.ones(EVENTS, np.bool_)
-    events = EventBatch(numbers, name, ids, name, name, name, weight, numbers, ~yes, ~yes, yes, ids)
-    learner = Learner(settings, Graph(settings))
+    settings = msgspec.structs.replace(settings, ttl={})  # its types are not the user's
+    events = sample_events(EVENTS, EVENTS)
+    learner = Learner(settings, Graph(settings), device)
     try:
         learner.learn(events)
         learner.graph.remove(events[:1])

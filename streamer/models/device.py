@@ -1,4 +1,4 @@
-"""Choosing the device, moving arrays to it and back without waiting, and running out of it."""
+"""Moving arrays to a device and back without waiting, and running out of its memory."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from streamer.errors import DeviceMemoryError, SettingsError
+from streamer.errors import DeviceMemoryError
 
 Array = NDArray[Any]
 
@@ -18,16 +18,6 @@ Array = NDArray[Any]
 ALIGNMENT_BYTES = 256
 # Only torch's allocator raises OutOfMemoryError. The driver and cuBLAS allocate too.
 OUT_OF_MEMORY_MARKS = "CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED"
-
-
-def choose_device(name: str) -> torch.device:
-    if name == "cpu":
-        return torch.device("cpu")
-    if torch.cuda.is_available():
-        return torch.device("cuda")
-    if name == "cuda":
-        raise SettingsError('device is "cuda", but torch finds no GPU; set device=auto or cpu')
-    return torch.device("cpu")
 
 
 def allocating[**Arguments, Result](
@@ -111,7 +101,7 @@ class Download:
         self._arrival = None
         if tensor.is_cuda:
             self._arrival = torch.cuda.Event(blocking=True)  # type: ignore[no-untyped-call]
-            self._arrival.record()
+            self._arrival.record(torch.cuda.current_stream(tensor.device))
 
     def wait(self) -> Array:
         if self._arrival:

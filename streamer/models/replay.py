@@ -56,7 +56,7 @@ class Replayer:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._stream = torch.cuda.Stream() if device.type == "cuda" else None  # type: ignore[no-untyped-call]
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
         self._recordings: dict[Hashable, _Recording] = {}
         self._layout: Hashable = None
         self._pool: Any = None

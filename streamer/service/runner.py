@@ -184,7 +184,7 @@ class Run:
         if self.topics:
             engine.commits.on_commit = self.topics.mirror
         if plan.topics or plan.listen:
-            warm_up(engine.settings)
+            warm_up(engine.settings, engine.device.device)
         intake = Intake(engine, self._life, plan.export, outlet)
         if plan.export and plan.is_endless:
             self.schedule = resources.enter_context(SnapshotSchedule(engine, plan.export))

@@ -33,7 +33,7 @@ def test_one_that_is_dropped_lets_go_of_its_state(tmp_path):
 def test_the_trainer_and_its_host_keep_their_own_thread_counts():
     before = torch.get_num_threads()
     torch.set_num_threads(3)
-    trainer = Trainer(1)
+    trainer = Trainer(1, torch.device("cpu"))
     try:
         assert (trainer.run(torch.get_num_threads), torch.get_num_threads()) == (1, 3)
     finally:

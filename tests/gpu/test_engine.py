@@ -1,9 +1,10 @@
+from unittest.mock import ANY
+
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from streamer.engine import rehearsal
-from streamer.models.device import choose_device
 from streamer.models.encoding import ENCODERS
 from tests.gpu.helpers import assert_close, assert_same_nodes, each_model, needs_gpu
 from tests.helpers import engine, shop, vectors_of
@@ -22,8 +23,10 @@ def _short_rehearsal(monkeypatch):
     monkeypatch.setattr(rehearsal, "MOST_WALKS_PER_NODE", 4)
 
 
-def test_auto_takes_the_gpu_and_cpu_does_not():
-    assert [choose_device(name).type for name in ("auto", "cuda", "cpu")] == ["cuda", "cuda", "cpu"]
+@each_model
+def test_auto_takes_the_gpu_by_its_index_once_that_has_passed_its_check(model):
+    with engine(device="auto", model=model) as streamer:
+        assert streamer.status()["device"].startswith("cuda:0 (")
 
 
 @each_model
@@ -35,7 +38,7 @@ def test_a_stream_gives_the_vectors_and_scores_that_the_cpu_gives(model):
         assert_same_nodes(on_gpu.embeddings(), on_cpu.embeddings(), TOLERANCE)
         assert_close(on_gpu.score(ASKED), on_cpu.score(ASKED), TOLERANCE)
         loss = pytest.approx(on_cpu.status()["loss"], rel=TOLERANCE)
-        assert on_gpu.status() == on_cpu.status() | {"loss": loss}
+        assert on_gpu.status() == on_cpu.status() | {"loss": loss, "device": ANY}
         ranked = [[sums.events for _, sums in each.vitals.ranking()] for each in (on_gpu, on_cpu)]
         assert ranked[0] == ranked[1]
         assert on_gpu.vitals.gpu_memory_bytes() > on_cpu.vitals.gpu_memory_bytes() == 0

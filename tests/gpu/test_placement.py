@@ -6,7 +6,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from streamer.engine import learner, trainer
+from streamer.engine import trainer
+from streamer.engine.device_choice import DeviceChoice
 from streamer.models.encoding import ENCODERS
 from streamer.models.model import PRESETS
 from tests.helpers import engine, shop
@@ -61,7 +62,7 @@ def test_encoders_features_and_labels_stay_on_the_device(encoder, monkeypatch):
             work(self)
 
     monkeypatch.setattr(trainer.Trainer, "_work", watched)
-    monkeypatch.setattr(learner, "choose_device", lambda name: META)
+    monkeypatch.setattr("streamer.engine.streamer.choose_device", lambda _: DeviceChoice(META, ""))
     events = shop(30)
     nodes = {"type": events["src_type"][-2:], "id": [events["src"][-1].as_py(), "with no edge"]}
     with engine(model={"encoder": encoder, "dim": 8, "heads": 2, "fan_out": 2}) as streamer:

@@ -3,9 +3,8 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_equal
 
-from streamer.errors import DivergedError, SettingsError
+from streamer.errors import DivergedError
 from streamer.examples import BLANK
-from streamer.models.device import choose_device
 from streamer.models.progress import MOST_SKIPS_IN_A_ROW
 from tests.models.helpers import (
     NODES,
@@ -122,13 +121,6 @@ def test_sound_rehearsal_does_not_hide_that_no_event_is_learned():
         model.rehearse(random_walks(0))
     with pytest.raises(DivergedError):
         model.learn(spoiled())
-
-
-def test_without_a_gpu_auto_is_the_cpu_and_cuda_is_refused(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert choose_device("auto").type == "cpu"
-    with pytest.raises(SettingsError, match="finds no GPU"):
-        choose_device("cuda")
 
 
 def test_a_score_has_the_latest_weights_whatever_was_scored_before():

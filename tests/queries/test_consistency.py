@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from streamer import StateError
+from streamer.engine.device_choice import CPU
 from streamer.engine.trainer import Trainer
 from tests.helpers import bits_of, engine
 from tests.service.daemon import DEADLINE_SECONDS, eventually
@@ -58,7 +59,7 @@ def test_a_query_does_not_wait_for_a_commit_or_an_export(learned, events):
 
 
 def test_a_query_goes_before_the_steps_that_are_queued():
-    trainer, order = Trainer(1), []
+    trainer, order = Trainer(1, CPU), []
     has_begun, may_end = threading.Event(), threading.Event()
     trainer.submit(lambda: has_begun.set() or may_end.wait())
     trainer.submit(order.append, "step")
