@@ -34,6 +34,7 @@ def deliveries(stream: SpeedStream) -> Iterator[EventBatch]:
             weight=np.ones(count, np.float32),
             place=np.arange(count),
             is_removal=np.zeros(count, np.bool_),
+            is_single=np.zeros(count, np.bool_),
             is_erasure=np.zeros(count, np.bool_),
             starts_record=np.ones(count, np.bool_),
             event_id=pa.nulls(count, pa.large_string()),

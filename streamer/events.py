@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 # Times lie strictly within ±MAX_TICKS, so the difference of two never overflows.
 MAX_TICKS = 2**62
+# The `dated` of a node record with no time.
+NOT_DATED = -MAX_TICKS
 # With a place after it, names a record: "events.csv line". One for all rows, or one for each.
 type Origin = str | NDArray[np.object_]
 
@@ -71,6 +73,8 @@ class EventBatch(_Columns):
     weight: NDArray[np.float32]  # above 0, at most MAX_WEIGHT
     place: NDArray[np.int64]  # the line, row or offset that each event came from
     is_removal: NDArray[np.bool_]
+    # Such a removal takes one of the edge's events: that at its own time, or else the latest.
+    is_single: NDArray[np.bool_]
     # Such a row is a removal too. It names its node by `src_type` and `src`, and is no edge.
     is_erasure: NDArray[np.bool_]
     starts_record: NDArray[np.bool_]
@@ -89,6 +93,7 @@ class NodeBatch(_Columns):
     id: pa.Array
     features: pa.Array  # large lists of finite float32, or null
     label: pa.Array  # text, or null
+    dated: NDArray[np.int64]  # Unix microseconds, as no event may have settled the ticks yet
     place: NDArray[np.int64]
 
 
@@ -103,10 +108,15 @@ class NodeRecords:
     def __len__(self) -> int:
         return len(self.batch)
 
+    def __getitem__(self, rows: NDArray[np.int64]) -> "NodeRecords":
+        origin = _origin_of(self.origin, rows)
+        return NodeRecords(origin, self.batch[rows], self.events_before[rows])
+
     def without_labels(self) -> "NodeRecords":
-        rows = np.flatnonzero(self.batch.features.is_valid())
-        batch = replace(self.batch[rows], label=pa.nulls(len(rows), self.batch.label.type))
-        return NodeRecords(_origin_of(self.origin, rows), batch, self.events_before[rows])
+        kept = self[np.flatnonzero(self.batch.features.is_valid())]
+        return replace(
+            kept, batch=kept.batch.replaced(label=pa.nulls(len(kept), pa.large_string()))
+        )
 
 
 @dataclass(frozen=True)
@@ -116,6 +126,19 @@ class Reject:
     place: str  # such as "events.csv line 1042"
     reason: str
     record: str  # its text, cut to a bounded length
+
+
+@dataclass(frozen=True)
+class Input:
+    """Identical records of one input are real repeats, and those of two inputs are duplicates."""
+
+    name: str
+    # The names under which its earlier parts were read, as of a file that has grown since.
+    earlier_names: frozenset[str] = frozenset()
+    may_be_old: bool = False  # it may have been written before any erasure
+
+
+CALLS, TOPICS = Input("calls"), Input("topics")
 
 
 @dataclass(frozen=True)
@@ -130,10 +153,38 @@ class Delivery:
     filtered: int = 0  # records that rightly hold no event, such as tombstones
     skipped_edges: int = 0  # for an id that is missing, empty or a placeholder
     nodes: NodeRecords | None = None
+    input: Input = CALLS
+    # What an earlier run learned of a line that has since proved to be cut short.
+    retracted: EventBatch | None = None
 
     @property
     def records(self) -> int:
         return self.events.records + len(self.nodes or ()) + len(self.rejects) + self.filtered
+
+    def part(self, rows: slice | NDArray[np.int64]) -> "Delivery":
+        """These events alone."""
+        return Delivery(_origin_of(self.origin, rows), self.events[rows], input=self.input)
+
+    def opening(self) -> "Delivery":
+        """What goes before the events, so that an erasure among them reaches the rejects."""
+        return replace(self.part(slice(0)), rejects=self.rejects, retracted=self.retracted)
+
+    def rest(self, start: int) -> "Delivery":
+        """What is left after the `opening`, the node records and the events before `start`."""
+        part = self.part(slice(start, None))
+        return replace(
+            self, origin=part.origin, events=part.events, rejects=(), nodes=None, retracted=None
+        )
+
+    def since(self, time: int) -> "Delivery":
+        """With earlier events filtered, but for erasures. It must be one of `turns`."""
+        rows = np.flatnonzero((self.events.time >= time) | self.events.is_erasure)
+        if len(rows) == len(self.events):
+            return self
+        part, records = self.part(rows), self.events.starts_record.cumsum()[rows]
+        events = part.events.replaced(starts_record=np.diff(records, prepend=-1) != 0)
+        filtered = self.filtered + self.events.records - events.records
+        return replace(self, origin=part.origin, events=events, filtered=filtered)
 
     def turns(self) -> Iterator["Delivery"]:
         """The delivery in order of arrival, in parts that have only events or only node records.
@@ -145,17 +196,12 @@ class Delivery:
             return
         counts, firsts = np.unique(nodes.events_before, return_index=True)
         runs = (slice(*bounds) for bounds in pairwise([*firsts.tolist(), len(nodes)]))
-        done, none = 0, self.events[:0]
-        if self.rejects:  # First, so that an erasure in any turn reaches them.
-            yield Delivery(_origin_of(self.origin, slice(0)), none, self.rejects)
+        done, none = 0, self.part(slice(0))
+        if self.rejects or self.retracted:
+            yield self.opening()
         for count, run in zip(counts.tolist(), runs, strict=True):
             if count > done:
-                rows = slice(done, count)
-                yield Delivery(_origin_of(self.origin, rows), self.events[rows])
+                yield self.part(slice(done, count))
             origin, batch, done = _origin_of(nodes.origin, run), nodes.batch[run], count
-            yield Delivery(
-                origin, none, nodes=NodeRecords(origin, batch, np.zeros_like(batch.place))
-            )
-        rest = slice(done, None)
-        origin = _origin_of(self.origin, rest)
-        yield replace(self, origin=origin, events=self.events[rest], rejects=(), nodes=None)
+            yield replace(none, nodes=NodeRecords(origin, batch, np.zeros_like(batch.place)))
+        yield self.rest(done)

@@ -36,6 +36,7 @@ GAP_EXIT_CODE = 3
 )
 @click.option("--export", type=FOLDER, help="Write snapshots here: at the end, or on a schedule.")
 @click.option("--surprise", metavar="FILE|TOPIC", help="Send each event's surprise score here.")
+@click.option("--start-at", metavar="TIME", help="Skip the events that are dated earlier.")
 @click.option("--no-rehearsal", is_flag=True, help="Faster, but vectors are rougher.")
 @click.option("--until-caught-up", is_flag=True, help="Stop at the topics' present end.")
 @click.option("--accept-gap", is_flag=True, help="Go on past records that a topic has lost.")
@@ -128,6 +129,17 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def _print_odd_times(gained: dict[str, int], status: dict[str, Any]) -> None:
+    if (count := gained["ahead_events"]) > 0:
+        click.echo(f"Learned {_counted(count, 'event')} dated far ahead of the stream's clock.")
+    if (count := gained["late_events"]) > 0:
+        click.echo(f"Learned {_counted(count, 'event')} dated well before the stream's clock.")
+    if count := gained["expired_nodes"]:
+        click.echo(f"Forgot {_counted(count, 'node')} whose ttl had run out.")
+    if count := status["waiting_node_records"]:
+        click.echo(f"Kept {_counted(count, 'node record')} until the events reach their time.")
+
+
 def _print_summary(plan: "Plan", summary: "Summary", seconds: float) -> None:
     status, gained = summary.status, summary.gained
     click.echo(f"Learned {_counted(gained['events'], 'event')} in {seconds:.1f} s.")
@@ -140,17 +152,20 @@ def _print_summary(plan: "Plan", summary: "Summary", seconds: float) -> None:
         note = f"; {missed:,} found no node, and `streamer status` shows where" if missed else ""
         click.echo(f"Applied {_counted(gained['erasures'], 'erasure')}{note}.")
     if gained["filtered"]:
-        click.echo(f"Filtered {_counted(gained['filtered'], 'record')} that gave no edge.")
+        click.echo(f"Filtered {_counted(gained['filtered'], 'record')} that gave no edge to learn.")
     if gained["skipped_edges"]:
         click.echo(f"Left out {_counted(gained['skipped_edges'], 'edge')} for want of an id.")
     if gained["duplicates"]:
-        click.echo(f"Left out {_counted(gained['duplicates'], 'record')} with a repeated event_id.")
+        click.echo(
+            f"Left out {_counted(gained['duplicates'], 'record')} that had been learned before."
+        )
     if summary.already_read:
         click.echo(f"Skipped {_counted(summary.already_read, 'record')} read before.")
     if gained["rejected"]:
         click.echo(
             f"Rejected {_counted(gained['rejected'], 'record')}; `streamer status` says why."
         )
+    _print_odd_times(gained, status)
     held = f"{_counted(status['events'], 'event')}, {_counted(status['nodes'], 'node')}"
     click.echo(f"State: {plan.state} ({held})")
     if plan.surprise:

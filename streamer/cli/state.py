@@ -89,10 +89,12 @@ def open_or_ask(
 
 
 def _print_report(report: dict[str, Any], rejects_shown: int) -> None:
-    print_counts(report, "nodes", "spilled_nodes")
+    print_counts(report, "nodes", "spilled_nodes", "expired_nodes", "ahead_events", "late_events")
     click.echo(f"{'clock':<15}{report['clock']}")
     if device := report.get("device"):
         click.echo(f"{'device':<15}{device}")
+    if count := report["waiting_node_records"]:
+        click.echo(f"{count:,} node records wait until the clock reaches their time.")
     if count := report["missed_erasures"]:
         last = printable(report["last_miss"])
         click.echo(f"{count:,} of the erasures found no node; the last is {last}.")

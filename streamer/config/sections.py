@@ -140,6 +140,13 @@ class TimeSettings(Section, frozen=True):
     format: Annotated[
         str, Meta(description="How dates are written if not as ISO 8601, such as `%d/%m/%Y %H:%M`.")
     ] = ""
+    max_ahead: Annotated[
+        str,
+        Meta(
+            pattern=rf"^unlimited\Z|{DURATION_PATTERN}",
+            description="How far past the machine's clock a record may be dated, or `unlimited`.",
+        ),
+    ] = "1d"
 
 
 class InputSettings(Section, frozen=True):
@@ -188,6 +195,10 @@ class RepeatSettings(Section, frozen=True):
         int,
         Meta(ge=0, le=10**8, description="The latest event ids that are remembered."),
     ] = 1_000_000
+    overlap: Annotated[
+        int,
+        Meta(ge=0, le=10**9, description="The latest records that another input may repeat."),
+    ] = 50_000_000
 
 
 class RegistrySettings(Section, frozen=True):

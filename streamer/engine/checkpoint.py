@@ -10,12 +10,13 @@ import numpy as np
 import torch
 
 from streamer.config import Settings
+from streamer.engine import migration
+from streamer.engine.admission import Admission
 from streamer.engine.expiry import Expiry
 from streamer.engine.learner import Learner
 from streamer.engine.ledger import Ledger
 from streamer.engine.opening import HEADER_BLOB, Header
 from streamer.engine.rehearsal import RehearsalCredit
-from streamer.engine.repeats import Repeats
 from streamer.engine.spill import TypeTally
 from streamer.errors import StateError
 from streamer.graph import saving
@@ -24,6 +25,7 @@ from streamer.kernels import Array
 from streamer.packed import NO_KEYS, PackedRows, pack_arrays, unpack_arrays
 from streamer.sources.times import TimeBase
 from streamer.store.faults import RESTORE
+from streamer.store.overlay import Overlay
 from streamer.store.store import Store
 
 REPEATS_TABLE = "repeats"
@@ -51,8 +53,12 @@ def changed_tables(learner: Learner) -> tuple[dict[str, Iterator[PackedRows]], d
     return tables, deleted
 
 
+def keyed_tables(learner: Learner, admission: Admission) -> list[Overlay]:
+    return [*learner.residence.spill.tables, learner.deferred.table, *admission.tables]
+
+
 def changes(
-    learner: Learner, ledger: Ledger, times: TimeBase, repeats: Repeats, status: dict[str, Any]
+    learner: Learner, ledger: Ledger, times: TimeBase, admission: Admission, status: dict[str, Any]
 ) -> Changes:
     """All that the next commit holds. Rows are packed as they are asked for.
 
@@ -62,14 +68,15 @@ def changes(
     lists = learner.housekeeping.lists
     learner.settle()
     tables, deleted = changed_tables(learner)
-    tables[REPEATS_TABLE] = repeats.changed_rows()
+    tables[REPEATS_TABLE] = admission.repeats.changed_rows()
+    admission.overlaps.flush()
     header = Header(
         settings=msgspec.to_builtins(learner.settings),
         ledger=ledger,
         time_base=times.to_json(),
         schema=graph.schema.to_json(),
         rehearsal=asdict(learner.credit),
-        event_ids=repeats.count,
+        event_ids=admission.repeats.count,
         status=status,
     )
     blobs = {
@@ -80,24 +87,24 @@ def changes(
         "records": learner.records.to_blob(),
         "spill": msgspec.json.encode((residence.spill.by_type, learner.housekeeping.expiry)),
     }
-    keyed = {table.name: table.changes for table in residence.spill.tables}
+    keyed = {table.name: table.changes for table in keyed_tables(learner, admission)}
     return Changes(tables, blobs, deleted, keyed)
 
 
-def mark_stored(learner: Learner, repeats: Repeats) -> None:
+def mark_stored(learner: Learner, admission: Admission) -> None:
     """The changes are a commit's now. Once it is in the store, call `mark_written`."""
-    repeats.mark_stored()
+    admission.repeats.mark_stored()
     saving.mark_stored(learner.graph, learner.housekeeping.lists)
     learner.residence.paging.mark_stored()
     learner.residence.deleted_buckets.clear()
-    for overlay in learner.residence.spill.tables:
+    for overlay in keyed_tables(learner, admission):
         overlay.hand_over()
     for table in learner.residence.tables().values():
         table.mark_stored()
 
 
-def mark_written(learner: Learner) -> None:
-    for overlay in learner.residence.spill.tables:
+def mark_written(learner: Learner, admission: Admission) -> None:
+    for overlay in keyed_tables(learner, admission):
         overlay.settle()
 
 
@@ -108,6 +115,7 @@ def restore(
     if (spill := store.blob("spill")) is None:
         raise StateError(f"{store.folder}: the state has no list of its spilled nodes; {RESTORE}")
     small = {name: unpack_arrays(store.blob(name) or b"") for name in ("graph", "model", "batch")}
+    small["graph"] = migration.graph_arrays(small["graph"], spill, times)
     graph = Graph(settings, header.schema)
     learner = Learner(settings, graph, device, store, times)
     node_rows = partial(learner.residence.paging.rows, store.rows)

@@ -8,11 +8,11 @@ from typing import Any
 
 from streamer.config import seconds
 from streamer.engine import checkpoint
+from streamer.engine.admission import Admission
 from streamer.engine.checkpoint import Changes
 from streamer.engine.gate import Gate
 from streamer.engine.learner import Learner
 from streamer.engine.ledger import Ledger
-from streamer.engine.repeats import Repeats
 from streamer.sources.times import TimeBase
 from streamer.store.store import Store
 
@@ -30,11 +30,11 @@ class Committer:
         learner: Learner,
         ledger: Ledger,
         times: TimeBase,
-        repeats: Repeats,
+        admission: Admission,
         gate: Gate,
     ) -> None:
         self._store, self._learner, self._ledger, self._times = store, learner, ledger, times
-        self._repeats, self._gate = repeats, gate
+        self._admission, self._gate = admission, gate
         self.interval_seconds = seconds(learner.settings.commit.every)
         self.has_changes = False
         self.uncommitted_events = 0
@@ -107,18 +107,18 @@ class Committer:
         further = {name: blob() for name, blob in self.riders.items()}
         with self._gate.held():
             changes = checkpoint.changes(
-                self._learner, self._ledger, self._times, self._repeats, status
+                self._learner, self._ledger, self._times, self._admission, status
             )
         tables = {name: self._gate.stepping(runs) for name, runs in changes.tables.items()}
         return changes._replace(tables=tables, blobs={**changes.blobs, **further})
 
     def _mark_stored(self) -> None:
         with self._gate.held():
-            checkpoint.mark_stored(self._learner, self._repeats)
+            checkpoint.mark_stored(self._learner, self._admission)
 
     def _mark_written(self) -> None:
         with self._gate.held():
-            checkpoint.mark_written(self._learner)
+            checkpoint.mark_written(self._learner, self._admission)
 
     def _finish_writing(self) -> None:
         # A failed copy took its changes with it, so its error stops every later commit too.

@@ -4,6 +4,8 @@ What happens depends only on the state and the settings, so it repeats after a k
 """
 
 import logging
+import time
+from collections import Counter
 
 import numpy as np
 
@@ -28,6 +30,7 @@ SPILL_SHARE = 1 / 32
 MOST_AT_ONCE = 65536
 STAND_IN_SHARE, MOST_STAND_INS = 1 / 8, 16384
 FEATURE_BYTES = 4
+EXPIRY_LOG_SECONDS = 60.0
 # Spreads consecutive numbers evenly over 64 bits.
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 # Spilled nodes wait in memory for their commit. This share of the nodes' memory brings it on.
@@ -60,6 +63,7 @@ class Housekeeping:
         self._records, self._has_warned = records, False
         self.limit = self._limit()  # on nodes in memory, as of the last check
         self.lists, self.expiry = TargetLists(graph), Expiry()
+        self._unlogged, self._next_log = Counter[str](), 0.0
 
     def is_full(self) -> bool:
         self.limit = self._limit()
@@ -108,35 +112,44 @@ class Housekeeping:
         self._residence.evict(slots[idle[_lowest(lots, stand_ins)[1]]])
 
     def _expire(self) -> None:
-        graph, expiry, types = self._graph, self.expiry, self._graph.schema.types
-        if not (events := int(graph.stream["events"])):
+        expiry, types = self.expiry, self._graph.schema.types
+        if not (reading := self._graph.watermark.read()):
             return
         if not self._has_warned and (unknown := sorted(self._lives.keys() - types.keys())):
             self._has_warned = True
             log.warning("ttl has no effect yet for %s; the types so far are %s", unknown, [*types])
-        tick = self._times.unix_seconds(1)
-        lives = {
-            types[name]: min(round(seconds / tick), MAX_TICKS)
-            for name, seconds in self._lives.items()
-            if name in types
-        }
-        expiry.follow(graph.stream["recent_times"][:events], events, min(lives.values(), default=0))
-        for node_type, life in lives.items():
-            if (horizon := expiry.horizon(node_type, life)) is not None:
-                self._sweep(node_type, horizon)
+        # Forgetting cannot be undone, so a leap counts only after its trial.
+        now = reading.trusted_mark
+        expiry.first = now if expiry.first is None else expiry.first
+        for name in sorted(self._lives.keys() & types.keys(), key=types.__getitem__):
+            life = min(round(self._lives[name] * self._times.ticks_per_second), MAX_TICKS)
+            if (cutoff := expiry.cutoff(types[name], life, now)) is not None:
+                self._unlogged[name] += self._sweep(types[name], cutoff)
+        if time.monotonic() >= self._next_log:
+            self.log_expired()
 
-    def _sweep(self, node_type: int, horizon: int) -> None:
+    def log_expired(self) -> None:
+        for name, count in (+self._unlogged).items():
+            log.info("Forgot %d nodes of type %r, whose ttl had run out", count, name)
+            self._next_log = time.monotonic() + EXPIRY_LOG_SECONDS
+        self._unlogged.clear()
+
+    def _sweep(self, node_type: int, cutoff: int) -> int:
+        """Returns how many nodes it forgot."""
         graph, residence = self._graph, self._residence
         slots = 1 + np.flatnonzero(graph.ids.types[1:] == node_type).astype(np.int32)
         last_seen = graph.arrays.nodes["last_seen"][slots]
         # A node that only a record has named, before any event, counts from the first clock.
-        has_undated = self.expiry.first is not None and self.expiry.first < horizon
-        is_expired = (last_seen < max(horizon, -MAX_TICKS)) | (has_undated & (last_seen == UNDATED))
+        has_undated = self.expiry.first is not None and self.expiry.first < cutoff
+        is_expired = (last_seen < max(cutoff, -MAX_TICKS)) | (has_undated & (last_seen == UNDATED))
         if is_expired.any():
             residence.forget(slots[is_expired])
-        spilled = residence.spill.expire(node_type, horizon, MOST_AT_ONCE)
+        spilled = residence.spill.expire(node_type, cutoff, MOST_AT_ONCE)
         if has_undated:
             spilled += residence.spill.expire_undated(node_type, MOST_AT_ONCE)
         residence.forgotten += spilled
         if spilled < MOST_AT_ONCE:
-            self.expiry.swept[node_type] = horizon
+            self.expiry.swept[node_type] = cutoff
+        count = spilled + int(is_expired.sum())
+        self.expiry.expired += count
+        return count

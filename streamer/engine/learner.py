@@ -10,6 +10,7 @@ import torch
 
 from streamer.config import Settings
 from streamer.engine.batching import OpenBatch
+from streamer.engine.deferred import Deferred
 from streamer.engine.foresight import Foresight
 from streamer.engine.housekeeping import Housekeeping
 from streamer.engine.node_records import MOST_WAITING, NodeRecords
@@ -19,13 +20,15 @@ from streamer.engine.removals import Removals, Within, bring_in, erased_nodes
 from streamer.engine.residence import Residence
 from streamer.engine.timings import Timings
 from streamer.engine.trainer import Trainer
-from streamer.events import EventBatch, NodeBatch
+from streamer.events import NOT_DATED, EventBatch, NodeBatch
+from streamer.events import NodeRecords as DeliveredNodes
 from streamer.examples import BLANK, Examples, Lesson
 from streamer.graph.graph import Graph
 from streamer.graph.ids import texts_of
 from streamer.graph.schema import UNKNOWN, Relation
 from streamer.kernels import Array
 from streamer.models.model import Model
+from streamer.record_rows import RecordRows
 from streamer.sources.times import TimeBase
 from streamer.store import Store
 
@@ -57,18 +60,22 @@ class Learner:
         times: TimeBase | None = None,
     ) -> None:
         self.settings = settings
-        self.graph = graph
+        self.graph, self._times = graph, times or TimeBase()
+        graph.watermark.ticks_per_second = self._times.ticks_per_second
         self.ranking = LiveRanking()
         self.model = Model(settings, device, self.ranking.add)
         self.trainer = Trainer(settings.threads, device)
         self.timings = Timings()
         self.foresight = Foresight()
         self.credit = RehearsalCredit()
-        self.records = NodeRecords()
+        self.records, self.deferred = NodeRecords(), Deferred(store)
+        # Deferred records that were refused when their time came, until they are booked.
+        self.refused: list[tuple[DeliveredNodes, list[tuple[int, str]]]] = []
+        self._is_releasing = False
         self.batch = self.new_batch(0)
-        self.residence = Residence(graph, self.model, self.records.labelled, self.trainer, store)
+        self.residence = Residence(graph, self.model, self.records.tables(), self.trainer, store)
         self.housekeeping = Housekeeping(
-            settings, graph, self.model, self.residence, self.records, times or TimeBase()
+            settings, graph, self.model, self.residence, self.records, self._times
         )
         self.may_rehearse = settings.rehearsal.enabled and self.model.preset.revisits_graph
         self._erased: list[Array] = []
@@ -84,6 +91,7 @@ class Learner:
         target first, are `Model.score_terms` just before each event was added; NaN if it was not.
         With `rows`, only those events count.
         """
+        self.graph.watermark.ticks_per_second = self._times.ticks_per_second
         each = 0 if rivals is None else len(rivals) // max(len(events), 1)
         removed, added = _NO_ROWS, np.arange(len(events)) if rows is None else rows
         if np.count_nonzero(events.is_removal):
@@ -110,14 +118,40 @@ class Learner:
                 scores[added] = np.concatenate([future.result() for future in scored])
         return Outcome(refused, scores, np.concatenate(self._erased) if self._erased else _NO_ROWS)
 
-    def learn_nodes(self, nodes: NodeBatch) -> list[tuple[int, str]]:
-        """Returns the rows that were refused, each with its reason. They create no node."""
+    def learn_nodes(self, nodes: DeliveredNodes) -> list[tuple[int, str]]:
+        """Those dated after the clock wait. Returns the rows that were refused, with reasons."""
         if not self.model.encoding:
             reason = (
                 f"the {self.settings.model.preset} preset takes no features or labels; "
                 "use model.preset = 'hawkes'"
             )
             return [(row, reason) for row in range(len(nodes))]
+        is_due = nodes.batch.dated <= self._records_due_until()
+        if is_due.all():
+            return self._apply_records(nodes.batch)
+        self.deferred.add(nodes[np.flatnonzero(~is_due)])
+        self.records.deferred_at = int(self.graph.stream["events"])
+        due = np.flatnonzero(is_due)
+        return [(int(due[row]), reason) for row, reason in self._apply_records(nodes.batch[due])]
+
+    def release_records(self, until: int) -> bool:
+        """Apply the deferred ones up to a time in microseconds. Returns whether there were any."""
+        count = len(self.deferred)
+        if count and not self._is_releasing:  # applying them may close the batch
+            self._is_releasing = True
+            while nodes := self.deferred.take(until, MOST_WAITING):
+                self.records.latest_date = max(self.records.latest_date, int(nodes.batch.dated[-1]))
+                if refused := self._apply_records(nodes.batch):
+                    self.refused.append((nodes, refused))
+            self._is_releasing = False
+        return len(self.deferred) < count
+
+    def _records_due_until(self) -> int:
+        reading = self.graph.watermark.read()
+        return self._times.microseconds(reading.trusted_clock) if reading else NOT_DATED
+
+    def _apply_records(self, nodes: NodeBatch) -> list[tuple[int, str]]:
+        """A record that is refused creates no node."""
         refused: dict[int, str] = {}
         start = 0
         while start < len(nodes):
@@ -125,7 +159,7 @@ class Learner:
             refused |= reasons
             start += len(rows) + len(reasons)
             if len(rows):
-                self._add_records(nodes, rows)
+                self._add_records(nodes[rows])
             if len(self.records.waiting) < MOST_WAITING:
                 continue
             if self.housekeeping.is_full():
@@ -133,6 +167,32 @@ class Learner:
             else:
                 self._refresh_waiting()
         return list(refused.items())
+
+    def retract(self, events: EventBatch) -> int:
+        """Take back events, and the nodes that only they made. Returns how many were there."""
+        graph, is_true, taken = self.graph, np.ones(1, np.bool_), 0
+        for row in range(len(events)):
+            event = events[row : row + 1].replaced(is_removal=is_true, is_single=is_true)
+            removals = int(graph.stream["removals"])
+            bring_in(graph, self.residence, event)
+            graph.remove(event)
+            if graph.stream["removals"] > removals:
+                found, taken = graph.look_up(event), taken + 1
+                slots = np.union1d(found.source, found.target)
+                graph.arrays.nodes["events"][slots] -= 1
+                self.settle()
+                is_kept = graph.arrays.nodes["events"][slots] > 0
+                for table in self.residence.tables().values():
+                    is_kept |= isinstance(table, RecordRows) and table.has_rows(slots)
+                self._forget(slots[~is_kept])
+        return taken
+
+    def last_seen(self, nodes: EventBatch) -> Array:
+        """Of each row's source; NOT_DATED for one with no event."""
+        with self.residence.hosting():
+            slots = self.graph.find(self.graph.names_of(nodes)[0], nodes.src)
+            records = self.graph.arrays.nodes[slots]
+        return np.where(records["events"] > 0, records["last_seen"], NOT_DATED)
 
     def share_records(self) -> None:
         if encoding := self.model.encoding:
@@ -147,6 +207,8 @@ class Learner:
         """Hand the open batch to the model, with the rehearsal that is due under load."""
         if not self.has_open_work:
             return
+        if len(self.deferred):
+            self.release_records(self._records_due_until())
         self.housekeeping.list_returning()
         self._refresh_waiting()
         if self.batch.size:
@@ -187,7 +249,7 @@ class Learner:
         self._admit_new_nodes()
         self._submit("model", self.model.learn, examples, self._lesson(count, events))
         if self.model.encoding and self.graph.reading.reach.walks:
-            clock, _ = self.graph.clock_and_step() or (0, 0)
+            clock = self.graph.watermark.clock() or 0
             self._submit("encoder", self.model.encoding.note_time, clock)
         if self.model.preset.revisits_graph:
             self._publish(np.stack([examples.source, examples.candidates[:, 0]]), events)
@@ -271,21 +333,28 @@ class Learner:
         """Returns the rows that found a node; of those that name the same one, the first."""
         rows, types, ids = erased_nodes(self.graph, events)
         slots = self.graph.ids.look_up(texts_of(types, ids))
-        found: Array = rows[(slots != BLANK) | self.residence.forget_spilled(types, ids)]
-        if len(slots := slots[slots != BLANK]):
+        is_found = (slots != BLANK) | self.residence.forget_spilled(types, ids)
+        if len(self.deferred):
+            is_found |= self.deferred.erase(events.src_type.take(rows), ids)
+        self._forget(slots[slots != BLANK])
+        found: Array = rows[is_found]
+        return found
+
+    def _forget(self, slots: Array) -> None:
+        if len(slots):
             self.batch.mask(slots)
             self.records.waiting[np.isin(self.records.waiting, slots)] = BLANK
             self.residence.forget(slots)
-        return found
 
     def _submit(self, stage: str, step: Callable[..., object], *arguments: object) -> None:
         self.trainer.submit(self.timings.of(stage)(step), *arguments)
 
-    def _add_records(self, nodes: NodeBatch, rows: Array) -> None:
+    def _add_records(self, nodes: NodeBatch) -> None:
         assert self.model.encoding
-        types, features = nodes.type.take(rows), nodes.features.take(rows)
-        slots = self.graph.add_nodes(types, nodes.id.take(rows))
-        self.records.add(slots, types, nodes.label.take(rows))
+        slots = self.graph.add_nodes(nodes.type, nodes.id)
+        nodes = self.records.latest_only(slots, nodes)
+        features = nodes.features
+        self.records.add(slots, nodes.type, nodes.label)
         self._admit_new_nodes()
         self.share_records()
         type_ids = self.graph.ids.types[slots]

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -10,9 +10,13 @@ from numpy.typing import NDArray
 
 from streamer.engine.scrubbing import scrubbed
 from streamer.events import Delivery, EventBatch, NodeRecords, Reject, place_name
-from streamer.sources.showing import shown
+from streamer.sources.showing import shown, without_values
+
+if TYPE_CHECKING:
+    from streamer.engine.admission import Admitted
 
 MOST_REJECTS_KEPT = 1000
+NOT_KEPT = "(not kept, as it may name an erased node; `streamer check` shows it)"
 COUNTS = (
     "records",
     "learned",
@@ -70,25 +74,22 @@ class Ledger(msgspec.Struct):
             "unpurged_since": since and time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(since)),
         }
 
+    def last_reject(self) -> str:
+        """For a log, so it quotes no value."""
+        return f"{self.rejects[-1].place}: {without_values(self.rejects[-1].reason)}"
+
     def misses_since(self, earlier_count: int) -> str:
         """For a log, so it names no id."""
         count = self.missed_erasures - earlier_count
         return f"{count:,} of the erasures found no node; the last is {self.last_miss}"
 
     def book(
-        self,
-        delivery: Delivery,
-        fresh: NDArray[np.int64] | None,
-        refused: NDArray[np.int64],
-        reason: str,
+        self, delivery: Delivery, admitted: "Admitted", refused: NDArray[np.int64], reason: str
     ) -> None:
-        """`fresh` has the rows of the events that were no repeats; None stands for all.
-
-        A record of which the engine `refused` an event is one reject, for `reason`.
-        """
+        """A record of which the engine `refused` an event is one reject, for `reason`."""
         events = delivery.events
-        rows = slice(None) if fresh is None else fresh
-        records = int(np.count_nonzero(events.starts_record[rows]))
+        rows = slice(None) if admitted.rows is None else admitted.rows
+        records = events.records - admitted.duplicates - admitted.filtered
         removals, refusals = events.is_removal[rows], []
         added, removed = len(removals), int(np.count_nonzero(removals))
         if len(refused):
@@ -96,8 +97,9 @@ class Ledger(msgspec.Struct):
             removed -= int(np.count_nonzero(events.is_removal[refused]))
             _, firsts = np.unique(events.starts_record.cumsum()[refused], return_index=True)
             refusals = [_refusal(delivery, row, reason) for row in refused[firsts].tolist()]
-        self.enter(records - len(refusals), [*delivery.rejects, *refusals], delivery.filtered)
-        self.duplicates += events.records - records
+        filtered = delivery.filtered + admitted.filtered
+        self.enter(records - len(refusals), [*delivery.rejects, *refusals], filtered)
+        self.duplicates += admitted.duplicates
         self.events += added - removed
         if removed:
             self.removals += removed - int(np.count_nonzero(events.is_erasure[rows]))
@@ -116,7 +118,15 @@ class Ledger(msgspec.Struct):
             self.last_miss = place_name(delivery.origin, delivery.events.place, missed[-1])
         self._scrub(delivery.events)
 
-    def book_nodes(self, nodes: NodeRecords, refused: Sequence[tuple[int, str]]) -> None:
+    def book_retraction(self, events: int) -> None:
+        """Of one record, which counts as filtered from now on."""
+        if events:
+            self.events -= events
+            self.enter(-1, [], 1)
+
+    def book_nodes(
+        self, nodes: NodeRecords, refused: Sequence[tuple[int, str]], *, were_deferred: bool = False
+    ) -> None:
         """`refused` has the rows that the engine did not take, each with its reason."""
         batch = nodes.batch
         refusals = [
@@ -125,8 +135,17 @@ class Ledger(msgspec.Struct):
             )
             for row, why in sorted(dict(refused).items())
         ]
-        self.enter(len(batch) - len(refusals), refusals)
-        self.node_records += len(batch) - len(refusals)
+        learned = (0 if were_deferred else len(batch)) - len(refusals)
+        self.enter(learned, refusals)
+        self.node_records += learned
+
+    def drop_text(self, count: int) -> None:
+        """Of the latest `count` rejects."""
+        start = max(len(self.rejects) - count, 0)
+        self.rejects[start:] = [
+            Reject(each.place, without_values(each.reason), NOT_KEPT)
+            for each in self.rejects[start:]
+        ]
 
     def enter(self, learned: int, rejects: Sequence[Reject], filtered: int = 0) -> None:
         self.learned += learned

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamer.draws import LESSON
-from streamer.events import NodeBatch
+from streamer.events import NOT_DATED, NodeBatch
 from streamer.kernels import Array
-from streamer.record_rows import RecordRows
+from streamer.record_rows import NO_ROW, RecordRows
 
 MOST_TYPES, MOST_FEATURES, MOST_LABELS = 256, 16384, 1024
 # Nodes with a new record wait for the next batch of events, or until they are this many.
@@ -21,14 +21,25 @@ class TypeFacts(msgspec.Struct):
     labels: dict[str, int] = {}
 
 
+class _Stored(msgspec.Struct, array_like=True):
+    types: dict[str, TypeFacts]
+    waiting: list[int]
+    waiting_labels: int
+    deferred_at: int = 0
+    latest_date: int = NOT_DATED
+
+
 class NodeRecords:
     """Used on the graph's side. The features themselves are the model's."""
 
     def __init__(self) -> None:
         self.types: dict[str, TypeFacts] = {}
         self.labelled = RecordRows(1, np.int64)
+        self.dates = RecordRows(2, np.int64)  # of a node's features and label, if they had any
         self.waiting = np.zeros(0, np.int32)  # slots, one for each record
         self.waiting_labels = 0
+        self.deferred_at = 0  # the stream's count of events when a record last had to wait
+        self.latest_date = NOT_DATED  # of those that waited, and have taken effect
 
     def admit(self, nodes: NodeBatch, start: int) -> tuple[Array, dict[int, str]]:
         """Take rows from `start` while there is room to wait. Returns them, and those refused."""
@@ -46,6 +57,27 @@ class NodeRecords:
                 facts.labels.setdefault(label, len(facts.labels))
             taken.append(row)
         return np.array(taken, np.int64), refused
+
+    def latest_only(self, slots: Array, nodes: NodeBatch) -> NodeBatch:
+        """With null for features and labels that are dated before those that the node has."""
+        if not self.dates.count and (nodes.dated == NOT_DATED).all():
+            return nodes
+        rows = self.dates.rows_of(slots)
+        stored = np.where(rows[:, None] == NO_ROW, NOT_DATED, self.dates.values[rows])
+        dates = dict(zip(slots.tolist(), stored.tolist(), strict=True))
+        is_given = np.stack([nodes.features.is_valid(), nodes.label.is_valid()], 1)
+        for row, (slot, dated) in enumerate(zip(slots.tolist(), nodes.dated.tolist(), strict=True)):
+            for part in np.flatnonzero(is_given[row]).tolist() if dated != NOT_DATED else ():
+                is_given[row, part] = dated >= dates[slot][part]
+                dates[slot][part] = max(dates[slot][part], dated)
+        if len(changed := slots[nodes.dated != NOT_DATED]):
+            self.dates.put(changed, np.array([dates[slot] for slot in changed.tolist()]))
+        features, label = (pa.array(np.arange(len(slots)), mask=~each) for each in is_given.T)
+        return nodes.replaced(features=nodes.features.take(features), label=nodes.label.take(label))
+
+    def tables(self) -> dict[str, RecordRows]:
+        """By their names in the store."""
+        return {"labels": self.labelled, "record_dates": self.dates}
 
     def add(self, slots: Array, types: pa.Array, labels: pa.Array) -> None:
         """Of records that were admitted."""
@@ -79,12 +111,16 @@ class NodeRecords:
         return widths, {kind: len(each.labels) for kind, each in facts.items() if each.labels}
 
     def to_blob(self) -> bytes:
-        return msgspec.json.encode((self.types, self.waiting.tolist(), self.waiting_labels))
+        waiting = self.waiting.tolist(), self.waiting_labels
+        return msgspec.json.encode(
+            _Stored(self.types, *waiting, self.deferred_at, self.latest_date)
+        )
 
     def restore(self, blob: bytes) -> None:
-        form = tuple[dict[str, TypeFacts], list[int], int]
-        self.types, waiting, self.waiting_labels = msgspec.json.decode(blob, type=form)
-        self.waiting = np.array(waiting, np.int32)
+        stored = msgspec.json.decode(blob, type=_Stored)
+        self.types, self.waiting = stored.types, np.array(stored.waiting, np.int32)
+        self.waiting_labels, self.deferred_at = stored.waiting_labels, stored.deferred_at
+        self.latest_date = stored.latest_date
 
     def _objection(self, name: str, width: int | None, label: str | None) -> str | None:
         if name not in self.types and len(self.types) >= MOST_TYPES:

@@ -90,14 +90,6 @@ class NodeRows:
             resident = np.count_nonzero((nodes["last_seen"] >= time) & (nodes["events"] > 0))
             return int(resident) + self._learner.residence.spill.count_seen_since(time)
 
-    def next_time(self) -> int:
-        return self._learner.graph.next_time()
-
-    def recent_times(self) -> Array:
-        """Of the latest events, in no order."""
-        stream = self._learner.graph.stream
-        return np.array(stream["recent_times"][: stream["events"]])
-
     def _predictions(self, slots: Array, vectors: Array) -> dict[str, pa.Array]:
         """Null for the nodes of a type with no labels."""
         learner, encoding = self._learner, self._learner.model.encoding

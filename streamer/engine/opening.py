@@ -16,6 +16,7 @@ from streamer.store.store import Store
 log = logging.getLogger(__name__)
 
 HEADER_BLOB = "header"
+TIME_COUNTS = "ahead_events", "late_events", "expired_nodes", "waiting_node_records"
 _UNUSED_PATH = "The meta-path %s is unused: a relation has not appeared, or types do not connect"
 
 
@@ -54,7 +55,9 @@ def report(status: dict[str, Any], ledger: Ledger, settings: object) -> dict[str
     """What `streamer status` shows."""
     extras: dict[str, Any] = msgspec.to_builtins({"rejects": ledger.rejects, "settings": settings})
     # A stored status lacks the counts that are newer than its commit.
-    return ledger.counts() | ledger.erasure_status() | status | extras
+    return (
+        dict.fromkeys(TIME_COUNTS, 0) | ledger.counts() | ledger.erasure_status() | status | extras
+    )
 
 
 def settings_for(config: Mapping[str, Any], header: Header | None) -> Settings:

@@ -25,8 +25,6 @@ from streamer.packed import ROWS_PER_RUN, PackedRows
 from streamer.record_rows import RecordRows
 from streamer.store import Store
 
-LABELS_TABLE = "labels"
-
 Tables = Mapping[str, RowTable | RecordRows]
 
 
@@ -53,9 +51,9 @@ class Residence:
     """Used while the gate is held. It is the graph's `Elsewhere`."""
 
     def __init__(
-        self, graph: Graph, model: Model, labels: RecordRows, trainer: Trainer, store: Store | None
+        self, graph: Graph, model: Model, records: Tables, trainer: Trainer, store: Store | None
     ) -> None:
-        self._graph, self._model, self._labels, self._trainer = graph, model, labels, trainer
+        self._graph, self._model, self._records, self._trainer = graph, model, records, trainer
         self.spill = Spill(store)
         self.forgotten = 0  # nodes, in this process
         self.paging = Paging(graph)
@@ -69,7 +67,7 @@ class Residence:
 
     def tables(self) -> Tables:
         """All that have rows by slot, by their names in the store."""
-        return {**self._model.node_tables(), LABELS_TABLE: self._labels}
+        return {**self._model.node_tables(), **self._records}
 
     def counts(self) -> list[int]:
         """Of all nodes, by type. No guest may be in."""
@@ -172,7 +170,7 @@ class Residence:
 
     def _fill_graph(self, slots: Array, nodes: Sequence[Node], *, is_stored: bool) -> None:
         saving.unpack_nodes(self._graph, slots, _part(nodes, "nodes", slots))
-        _fill({LABELS_TABLE: self._labels}, slots, nodes, is_stored=is_stored)
+        _fill(self._records, slots, nodes, is_stored=is_stored)
 
     def _fill_model(self, slots: Array, nodes: Sequence[Node], *, is_stored: bool) -> None:
         self._model.reserve(int(slots.max(initial=BLANK)) + 1)

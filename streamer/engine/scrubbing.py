@@ -10,7 +10,7 @@ from itertools import accumulate
 
 from streamer.edge_rules import MAX_TEXT_BYTES
 from streamer.events import Reject
-from streamer.sources.showing import shown
+from streamer.sources.showing import QUOTED_OR_BRACKETED, shown
 
 ERASED = "(erased)"
 # A shorter id counts only as a whole word, or erasing `4` would take nearly every reject.
@@ -23,7 +23,6 @@ _MOST_ESCAPINGS = 3
 _ESCAPE = re.compile(r"(?:\\x[0-9a-f]{2})+|(?:\\u[0-9a-fA-F]{4})+|\\U000[0-9a-f]{5}|\\[^uUx]")
 _LETTERS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
 _HALF_ESCAPE = re.compile(r"\\(?:[uUx][0-9a-fA-F]{0,7})?\Z")
-_QUOTED_OR_BRACKETED = re.compile(r'".*"|\(.*\)', re.DOTALL)
 
 
 def scrubbed(rejects: Sequence[Reject], ids: Collection[str]) -> list[Reject]:
@@ -34,11 +33,11 @@ def scrubbed(rejects: Sequence[Reject], ids: Collection[str]) -> list[Reject]:
     # In raw text, only control characters were escaped, which no reading can undo for sure.
     ids = {*ids, *(shown(each, 4 * MAX_TEXT_BYTES) for each in ids)}
     long_ids = [each for each in ids if len(each) >= LONG_ID]
-    quoted = [_QUOTED_OR_BRACKETED.search(each.reason) for each in rejects]
+    quoted = [QUOTED_OR_BRACKETED.search(each.reason) for each in rejects]
     values = [match[0][1:-1] if match else "" for match in quoted]
     result = list(rejects)
     for row in _holding([each.record for each in rejects], ids) | _holding(values, ids):
-        reason = _QUOTED_OR_BRACKETED.sub(ERASED, rejects[row].reason)
+        reason = QUOTED_OR_BRACKETED.sub(ERASED, rejects[row].reason)
         result[row] = Reject(rejects[row].place, reason, ERASED)
     for part in "place", "reason":  # A file may be named after a node.
         for row in _holding([getattr(each, part) for each in result], long_ids):

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamer.engine import checkpoint
+from streamer.engine.admission import Admission
 from streamer.engine.committer import Committer
 from streamer.engine.device_choice import choose_device
 from streamer.engine.gate import Gate
@@ -22,11 +23,10 @@ from streamer.engine.ledger import Ledger
 from streamer.engine.node_rows import NodeRows
 from streamer.engine.opening import OpenState, log_settings, open_state, report, settings_for
 from streamer.engine.purger import Purger
-from streamer.engine.repeats import Repeats
 from streamer.engine.vitals import Vitals
 from streamer.engine.walks import merged
 from streamer.errors import SettingsError
-from streamer.events import Delivery, Reject
+from streamer.events import MAX_TICKS, NOT_DATED, Delivery, EventBatch, Reject
 from streamer.graph.graph import Graph
 from streamer.graph.layout import MAX_RELATIONS
 from streamer.queries.answers import Embedding, Explanation, Neighbour, Recommendations
@@ -42,6 +42,8 @@ log = logging.getLogger(__name__)
 # Calls this small are all Python. Beside a step, the two threads would lose more in passing the GIL
 # back and forth than they gain, so the next call lets the step finish first.
 TRICKLE_EVENTS = 8
+# A stream whose clock is this close to the machine's is taken to be of the present.
+LIVE_ERASURE_SECONDS, LIVE_RECORD_SECONDS = 30 * 86_400, 86_400
 
 _PAST_THE_LIMIT = (
     f"the state has {MAX_RELATIONS} relations, which is the limit, so this edge is left out; "
@@ -70,14 +72,15 @@ class Streamer:
             header = state.header if state else None
             self.settings = settings_for(config or {}, header)
             self.rulebook = Rulebook(self.settings)
-            self._repeats = Repeats(self.settings.repeats.window)
             self.ledger = header.ledger if header else Ledger()
             self.times = TimeBase(self.settings.time.unit, header.time_base if header else None)
+            self._admission = Admission(self.settings.repeats, store, self.times)
             self.device = choose_device(self.settings)
             device = self.device.device
             if store and header:
                 self._learner = checkpoint.restore(store, header, self.settings, device, self.times)
-                self._repeats.restore(header.event_ids, store.rows(checkpoint.REPEATS_TABLE))
+                event_ids = store.rows(checkpoint.REPEATS_TABLE)
+                self._admission.repeats.restore(header.event_ids, event_ids)
             else:
                 graph = Graph(self.settings)
                 self._learner = Learner(self.settings, graph, device, store, self.times)
@@ -87,7 +90,7 @@ class Streamer:
             resources.callback(self.queries.stop)
             resources.callback(self._gate.refuse, "it is closed")
             self.commits = Committer(
-                store, self._learner, self.ledger, self.times, self._repeats, self._gate
+                store, self._learner, self.ledger, self.times, self._admission, self._gate
             )
             self.purges = Purger(store, self.ledger, self.settings.erasure)
             resources.callback(self.purges.stop)
@@ -99,6 +102,7 @@ class Streamer:
             NodeRows(self._learner, self.times, self._gate),
             self._learner.foresight,
         )
+        self.watermark = self._learner.graph.watermark
         self._lock, self._is_trickling = threading.RLock(), False
         self._has_new_settings = log_settings(config or {}, self.settings, state)
 
@@ -125,8 +129,7 @@ class Streamer:
             self._is_trickling = len(delivery.events) <= TRICKLE_EVENTS
             self.score_and_apply(delivery, None)
             if count := self.ledger.rejected - rejected:
-                last = self.ledger.rejects[-1]
-                log.warning("rejected %d of the rows; %s: %s", count, last.place, last.reason)
+                log.warning("rejected %d of the rows; %s", count, self.ledger.last_reject())
             if self.ledger.missed_erasures > misses:
                 log.warning("%s", self.ledger.misses_since(misses))
 
@@ -142,6 +145,8 @@ class Streamer:
         is_one = isinstance(ids, str | bytes) or not isinstance(ids, Iterable)
         asked = Delivery("erase, id", read_erasures(type, [ids] if is_one else list(ids)))
         with self._changing():
+            times = self._erasure_times(asked.events)
+            self._admission.tombstones.admit(asked.events.replaced(time=times))
             erased = self._learner.learn(asked.events).erased
             self._book_erasures(asked, None, erased)
         self.purge()
@@ -204,12 +209,21 @@ class Streamer:
 
     def rehearse(self) -> None:
         """Train on the events still waiting for a step, then spend all earned rehearsal."""
+        with self.paused():
+            if self._learner.records.deferred_at == self._learner.graph.stream["events"]:
+                self.release_records()
         for _ in self.rehearsing():
             pass
+        if count := len(self._learner.deferred):
+            log.warning(
+                "%d node records are dated after the stream's clock, and wait for it", count
+            )
 
     def embeddings(self, node_type: str | None = None) -> pa.Table:
         """`type`, `id`, `vector`, `events` and `last_seen` of the nodes of one type, or of all."""
         with self.paused():
+            if node_type is not None:
+                self._gate.read_settled(lambda view: view.node_type(str(node_type)))
             batches = merged(*self.rows.embeddings(None if node_type is None else [str(node_type)]))
             return pa.Table.from_batches(batches).drop_columns("number")
 
@@ -220,7 +234,7 @@ class Streamer:
             graph, model = self._learner.graph, self._learner.model
             with self._gate.held():
                 by_type = self._learner.residence.counts()
-            clock = graph.clock_and_step()
+            clock = graph.watermark.clock()
             return {
                 **self.ledger.counts(),
                 **self.ledger.erasure_status(),
@@ -229,7 +243,8 @@ class Streamer:
                 "types": dict(zip(graph.schema.types, by_type, strict=True)),
                 "relations": [relation._asdict() for relation in graph.schema.relations],
                 "metapaths": [list(names) for names in graph.schema.path_names()],
-                "clock": self.times.show(clock[0]) if clock else None,
+                "clock": None if clock is None else self.times.show(clock),
+                **self.vitals.time_counts(),
                 "device": self.device.description,
                 "steps": model.steps,
                 "skipped_steps": model.skipped_steps,
@@ -262,6 +277,7 @@ class Streamer:
         with self._lock:
             try:
                 if self._gate.is_usable:
+                    self._learner.housekeeping.log_expired()
                     self.commits.has_changes |= self._has_new_settings
                     self.commit()
                     if self.purges.holds_up_closing:
@@ -293,13 +309,51 @@ class Streamer:
         return scores[0] if len(scores) == 1 else np.concatenate(scores)
 
     def _take_turn(self, turn: Delivery, rivals: pa.Array | None) -> Array:
+        ledger, rejected = self.ledger, self.ledger.rejected
+        may_name_erased = turn.input.may_be_old and self._admission.tombstones.has_erasures
+        if turn.retracted:
+            ledger.book_retraction(self._learner.retract(turn.retracted))
         if turn.nodes:
-            self.ledger.book_nodes(turn.nodes, self._learner.learn_nodes(turn.nodes.batch))
-        fresh = self._repeats.admit(turn.events)
-        refused, scores, erased = self._learner.learn(turn.events, rivals, fresh)
-        self.ledger.book(turn, fresh, refused, _PAST_THE_LIMIT)
-        self._book_erasures(turn, fresh, erased)
+            nodes = self._admission.admit_nodes(turn)
+            ledger.enter(0, [], len(turn.nodes) - len(nodes))
+            ledger.book_nodes(nodes, self._learner.learn_nodes(nodes))
+        admitted = self._admission.admit(turn)
+        refused, scores, erased = self._learner.learn(turn.events, rivals, admitted.rows)
+        ledger.book(turn, admitted, refused, _PAST_THE_LIMIT)
+        if may_name_erased and ledger.rejected > rejected:
+            ledger.drop_text(ledger.rejected - rejected)
+        self._book_deferred()
+        self._book_erasures(turn, admitted.rows, erased)
         return scores
+
+    def _book_deferred(self) -> None:
+        while self._learner.refused:
+            self.ledger.book_nodes(*self._learner.refused.pop(0), were_deferred=True)
+
+    def _erasure_times(self, nodes: EventBatch) -> Array:
+        """Now, unless the stream is a replay of the past, in which a node may go on to act."""
+        clock, now = self.watermark.clock(), self.times.now()
+        time = NOT_DATED if clock is None else clock + 1
+        if now - time < LIVE_ERASURE_SECONDS * self.times.ticks_per_second:
+            time = max(time, now)
+        return (self._learner.last_seen(nodes) + 1).clip(min=time)
+
+    def release_records(self, until: int = MAX_TICKS) -> None:
+        """At the end of an input, node records up to this Unix microsecond stop waiting for it."""
+        with self._changing():
+            if self.watermark.clock() is not None:
+                self.commits.has_changes |= self._learner.release_records(until)
+
+    def latest_record_date(self) -> int:
+        """Of the node records that have waited and taken effect, in Unix microseconds."""
+        return self._learner.records.latest_date
+
+    def _release_to_now(self) -> None:
+        """A quiet topic's clock stands still, and must not keep its node records waiting."""
+        if len(self._learner.deferred) and (clock := self.watermark.clock()) is not None:
+            now = self.times.now()
+            if now - clock < LIVE_RECORD_SECONDS * self.times.ticks_per_second:
+                self.release_records(self.times.microseconds(now))
 
     def _book_erasures(self, turn: Delivery, fresh: Array | None, erased: Array) -> None:
         if np.count_nonzero(turn.events.is_erasure):
@@ -324,11 +378,13 @@ class Streamer:
         with self.paused():
             # So that an event never queues behind more than one step.
             self._learner.settle()
+            self._release_to_now()
             return len(list(islice(self.rehearsing(), 2))) == 2
 
     def hurry(self) -> None:
         """For a source with time to spare: close the batch soon, and rehearse a step after it."""
         with self.paused():
+            self._release_to_now()
             self._learner.batch.hurry()
 
     def suspend_rehearsal(self) -> None:
@@ -381,3 +437,4 @@ class Streamer:
             self._gate.check()
             with self._gate.held(), self._gate.unbroken:
                 yield
+                self._book_deferred()

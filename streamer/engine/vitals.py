@@ -38,8 +38,17 @@ class Vitals:
         return self._learner.residence.forgotten
 
     def clock(self) -> int | None:
-        reading = self._learner.graph.clock_and_step()
-        return reading[0] if reading else None
+        return self._learner.graph.watermark.clock()
+
+    def time_counts(self) -> dict[str, int]:
+        """Of the state, and not of the process."""
+        learner = self._learner
+        return {
+            "ahead_events": learner.graph.watermark.ahead_events,
+            "late_events": learner.graph.watermark.late_events,
+            "expired_nodes": learner.housekeeping.expiry.expired,
+            "waiting_node_records": len(learner.deferred),
+        }
 
     def loss(self) -> float:
         return self._learner.model.loss

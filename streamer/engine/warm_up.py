@@ -11,6 +11,7 @@ from streamer.config import Settings
 from streamer.engine import checkpoint
 from streamer.engine.gate import Gate
 from streamer.engine.learner import Learner
+from streamer.engine.tombstones import node_hashes
 from streamer.events import EventBatch
 from streamer.examples import blank_examples
 from streamer.graph.graph import Graph
@@ -27,7 +28,8 @@ def sample_events(count: int, sources: int) -> EventBatch:
     src, dst = (pa.array(each).cast(pa.large_string()) for each in (numbers % sources, numbers % 7))
     name = pa.repeat(src[0], count)
     weight, yes = np.ones(count, np.float32), np.ones(count, np.bool_)
-    return EventBatch(numbers, name, src, name, name, dst, weight, numbers, ~yes, ~yes, yes, src)
+    flags = ~yes, ~yes, ~yes, yes
+    return EventBatch(numbers, name, src, name, name, dst, weight, numbers, *flags, src)
 
 
 def warm_up(settings: Settings, device: torch.device) -> None:
@@ -36,7 +38,9 @@ def warm_up(settings: Settings, device: torch.device) -> None:
     events = sample_events(EVENTS, EVENTS)
     learner = Learner(settings, Graph(settings), device)
     try:
+        node_hashes(events.src_type, events.src)
         learner.learn(events)
+        learner.graph.watermark.read()
         learner.graph.remove(events[:1])
         learner.close_batch()
         learner.rehearse_once()

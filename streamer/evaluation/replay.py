@@ -66,7 +66,7 @@ def replay_of(
         for delivery in deliveries:
             engine.ledger.enter(0, delivery.rejects)
             if delivery.nodes:
-                # A label has no time, so it may give away what is tested.
+                # A label may give away what is tested.
                 engine.apply(replace(delivery, nodes=delivery.nodes.without_labels()))
         events = EventBatch.joined([delivery.events for delivery in deliveries])
         events = Repeats(engine.settings.repeats.window).without_repeats(events)

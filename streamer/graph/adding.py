@@ -5,7 +5,7 @@ import numpy as np
 from streamer.graph.arena import push
 from streamer.graph.counters import count_event, observe_gap
 from streamer.graph.histories import remember
-from streamer.graph.layout import CLOCK_WINDOW, IN, MAX_TARGETS, OUT, Events, GraphArrays
+from streamer.graph.layout import IN, MAX_TARGETS, OUT, Events, GraphArrays
 from streamer.graph.pairs import count_pair
 from streamer.kernels import Record, inlined, inner
 
@@ -36,28 +36,31 @@ def add_to_node(
     stream, (slot, other) = graph.stream[0], ends_of(events, event, direction)
     time, relation, weight = events.time[event], events.relation[event], events.weight[event]
     node, partner = graph.nodes[slot], graph.nodes[other].number
+    horizon = events.horizon[event]
     if direction == OUT:
-        outcome.repeats = count_pair(graph.arena, stream, node, partner, relation, time, weight)
-        count_novelty(node.novel_sent, outcome, time, stream)
+        outcome.repeats = count_pair(graph.arena, stream, node, partner, events, event)
+        count_novelty(node.novel_sent, outcome, events, event, stream)
     counter = node.sent if direction == OUT else node.received
-    outcome.gap = counter.gap if count_event(counter, time, weight, stream) else 0
-    outcome.is_new_channel = remember(graph, node, 2 * relation + direction, partner, time)
+    outcome.gap = counter.gap if count_event(counter, time, horizon, weight, stream) else 0
+    outcome.is_new_channel = remember(graph, node, 2 * relation + direction, partner, time, horizon)
     outcome.is_first = not node.events
     if outcome.is_first:
         signature = graph.relations[relation]
         node.type = signature.src_type if direction == OUT else signature.dst_type
         node.first_seen = node.last_seen = time
     node.named_at = stream.events
-    node.last_seen = max(node.last_seen, time)
+    node.first_seen, node.last_seen = min(node.first_seen, time), max(node.last_seen, time)
     node.events += direction == OUT or slot != other
     graph.changed[slot] = True
 
 
 @inlined
-def count_novelty(counter: Record, at_source: Record, time: int, stream: Record) -> None:
+def count_novelty(
+    counter: Record, at_source: Record, events: Events, event: int, stream: Record
+) -> None:
     """Apart from the rest of a target's turn, because only the source knows if the pair is new."""
     if not at_source.repeats:
-        count_event(counter, time, 1.0, stream)
+        count_event(counter, events.time[event], events.horizon[event], 1.0, stream)
 
 
 @inner
@@ -75,5 +78,4 @@ def add_to_stream(
         targets = graph.relations[events.relation[event]].targets
         index = push(arena.words, arena.free, targets, 1, MAX_TARGETS)
         arena.words[index] = graph.nodes[events.target[event]].number
-    stream.recent_times[stream.events % CLOCK_WINDOW] = events.time[event]
     stream.events += 1

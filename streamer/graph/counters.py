@@ -1,18 +1,16 @@
-"""Excitation counters, and the decay scales and the clock that follow from the stream's times.
+"""Excitation counters, and the decay scales that follow from the stream's times.
 
 A counter keeps the events of its latest timestamp apart, so that reading at that same timestamp
-gives what it gave before them. Ages are distances: a late event never makes one negative, and the
-next event mends what a misdated one did.
+gives what it gave before them. Ages are distances, so none is negative. An event that arrives after
+a later one leaves that the latest, unless it lies past the watermark's horizon, and so is misdated.
 """
 
 import math
-from bisect import bisect_right
 
 import numpy as np
 
 from streamer.draws import scramble
 from streamer.examples import DECAY_SCALES, DECAYED, RECENCY, TOTAL
-from streamer.graph.layout import CLOCK_WINDOW
 from streamer.kernels import Array, Record, inlined
 
 # The decay scales, `near` and `far`, in standard deviations from the mean log gap.
@@ -20,10 +18,6 @@ SCALE_DEVIATIONS = np.array([-0.5, 0.5, 1.25, 2.0])
 NEAR_DEVIATIONS, FAR_DEVIATIONS = -3.0, 3.0
 LEAST_DEVIATION, MOST_DEVIATION = 1.0, 6.0
 GAP_MEMORY = 2**17
-# This many recent events must agree before the clock leaps. Short of that, it may stand only so far
-# past them, in spans of the recent times' older half.
-CLOCK_WITNESSES = 4
-CLOCK_REACH = 16
 # Once a sum is this many times its next term, float32 would round that term with a bias, and at 2²⁴
 # times lose it.
 LONG_SUM = 2.0**12
@@ -106,8 +100,26 @@ def read_fact(counter: Record, time: int, stream: Record, features: Array, start
 
 
 @inlined
-def count_event(counter: Record, time: int, weight: float, stream: Record) -> bool:
+def has_later(counter: Record, time: int, horizon: int) -> bool:
+    is_later: bool = counter.tied > 0 and time < counter.last <= horizon
+    return is_later
+
+
+@inlined
+def _count_earlier(counter: Record, time: int, weight: float, stream: Record) -> None:
+    age = age_at(time, counter.last)
+    counter.gap = min(counter.gap, age) if counter.total else age
+    counter.total += weight
+    for scale in range(DECAY_SCALES):
+        counter.decayed[scale] += weight * _decay(age, stream.rates[scale])
+
+
+@inlined
+def count_event(counter: Record, time: int, horizon: int, weight: float, stream: Record) -> bool:
     """Add an event. Returns whether it ended a gap, which is then `counter.gap`."""
+    if has_later(counter, time, horizon):
+        _count_earlier(counter, time, weight, stream)
+        return False
     ends_gap: bool = counter.tied > 0 and counter.last != time
     if ends_gap:
         counter.gap = age_at(time, counter.last)
@@ -141,13 +153,3 @@ def settle_scales(stream: Record) -> None:
     stream["rates"] = np.exp(-mean - deviation * SCALE_DEVIATIONS)
     stream["near"] = math.exp(mean + deviation * NEAR_DEVIATIONS)
     stream["far"] = math.exp(mean + deviation * FAR_DEVIATIONS)
-
-
-def clock_and_step(stream: Record) -> tuple[int, int]:
-    """The latest recent time that is not far ahead of the rest, and a typical step up to it."""
-    times = sorted(stream["recent_times"][: min(stream["events"], CLOCK_WINDOW)].tolist())
-    middle = len(times) // 2
-    span = 2 * (times[middle] - times[middle // 2])  # the oldest times may be wrong too
-    witnessed = times[max(middle, len(times) - CLOCK_WITNESSES)]
-    clock = times[bisect_right(times, witnessed + CLOCK_REACH * span) - 1]
-    return clock, max(1, span // max(1, middle))

@@ -103,7 +103,7 @@ def _read_cohort(graph: GraphArrays, history: Array, slot: int, time: int, featu
     """Whether the candidate first appeared beside the latest neighbours, in order and in time."""
     for rank, other in enumerate(history[:COHORT_NEIGHBOURS]):
         if other != BLANK and other != slot:
-            neighbour = graph.nodes[other]  # an event changes neither its number nor its age
+            neighbour = node_at(graph, other)
             apart = abs(neighbour.number - graph.nodes[slot].number)
             features[COHORT] += COHORT_NUMBERS / ((1 + rank) * apart)
             youth = _youth(neighbour, time, graph.stream[0])

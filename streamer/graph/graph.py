@@ -34,6 +34,7 @@ from streamer.graph.removal import NO_REMOVALS, Removals, remove_edges
 from streamer.graph.schema import UNKNOWN, Relation, Schema, relations_in
 from streamer.graph.sharing import SharedStage
 from streamer.graph.surroundings import sample_surroundings
+from streamer.graph.watermark import Watermark
 from streamer.kernels import Array, with_room
 
 # Interning takes one thread. With this many, it pays to find the known ids first.
@@ -49,20 +50,13 @@ class Graph(Lodging):
         self.stream["seed"] = settings.seed
         self.stream["history_limit"] = settings.graph.history
         self.stream["pair_limit"] = settings.graph.pairs
+        self.watermark = Watermark()
         self._seen = np.zeros(1, np.bool_)
         self.crew = Crew(graph_threads(settings))
         self._stage = SharedStage(self.crew, self.reading.walkers, settings.graph.history)
         self._facts = settings.facts
         self._mirror_schema(0)
         self.settle_scales()
-
-    def clock_and_step(self) -> tuple[int, int] | None:
-        return counters.clock_and_step(self.stream) if self.stream["events"] else None
-
-    def next_time(self) -> int:
-        """Just after the clock. One tick more, as a tie with a learned event would hide that."""
-        clock, step = self.clock_and_step() or (0, 0)
-        return clock + step + 1
 
     def settle_scales(self) -> None:
         counters.settle_scales(self.stream)
@@ -104,6 +98,7 @@ class Graph(Lodging):
                 slots = self.find(dst_type.repeat(each), rivals)
                 probes.candidates[:, 1:] = slots.reshape(-1, each)
         columns = Events(events.time.copy(), source, relation, target, events.weight.copy())
+        columns = self.watermark.advance(columns, self.arrays.nodes)
         if self._by_degree:
             self._by_degree.reserve(self.ids.used, len(self.schema.types))
             self._by_degree.draw(self.arrays.stream, columns, dst_type, examples.candidates)
@@ -120,9 +115,11 @@ class Graph(Lodging):
         known = np.array([self.schema.type_id(name) for name in names.dictionary.to_pylist()])
         type_ids = known[names.indices.to_numpy()].astype(np.int32)
         slots: Array = self.intern(texts_of(type_ids, ids))[0]
-        nodes, (clock, _) = self.arrays.nodes, self.clock_and_step() or (layout.UNDATED, 0)
+        nodes, clock = self.arrays.nodes, self.watermark.clock()
         nodes["type"][slots], nodes["named_at"][slots] = type_ids, self.stream["events"]
-        nodes["last_seen"][slots[nodes["events"][slots] == 0]] = clock
+        nodes["last_seen"][slots[nodes["events"][slots] == 0]] = (
+            layout.UNDATED if clock is None else clock
+        )
         self.arrays.changed[slots] = True
         return slots
 
@@ -203,7 +200,8 @@ class Graph(Lodging):
         src_type, relation, dst_type = self.names_of(edges)
         source = self.ids.look_up(texts_of(src_type, edges.src))
         target = self.ids.look_up(texts_of(dst_type, edges.dst))
-        return Removals(source, relation, target, NO_REMOVALS.bounds)
+        time, is_single = edges.time.copy(), edges.is_single.copy()
+        return Removals(source, relation, target, time, is_single, NO_REMOVALS.bounds)
 
     def _mirror_schema(self, first_changed: int) -> None:
         types, relations = self.schema.types, list(self.schema.relations)

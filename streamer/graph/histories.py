@@ -18,8 +18,10 @@ def find_history(histories: Array, node: Record, channel: int) -> int:
 
 
 @inner
-def remember(graph: GraphArrays, node: Record, channel: int, neighbour: int, time: int) -> bool:
-    """Add a neighbour. Returns whether the node had no such history."""
+def remember(
+    graph: GraphArrays, node: Record, channel: int, neighbour: int, time: int, horizon: int
+) -> bool:
+    """Add a neighbour, in order of time. Returns whether the node had no such history."""
     arena = graph.arena
     index = find_history(arena.histories, node, channel)
     is_new = index == NO_HISTORY
@@ -30,8 +32,17 @@ def remember(graph: GraphArrays, node: Record, channel: int, neighbour: int, tim
         history.ring.added = 0
         history.padding = 0
     ring, limit = arena.histories[index].ring, graph.stream[0].history_limit
-    _spare_the_past(arena.entries, ring, time, limit)
-    entry = arena.entries[push(arena.words, arena.free, ring, ENTRY_WORDS, limit)]
+    entries, later = arena.entries, 0
+    while later < held(ring, limit) and time < entries[latest(ring, later, limit)].time <= horizon:
+        later += 1
+    if later == limit:  # older than all of a full history
+        return False
+    if not later:
+        _spare_the_past(entries, ring, time, limit)
+    push(arena.words, arena.free, ring, ENTRY_WORDS, limit)
+    for back in range(later):
+        entries[latest(ring, back, limit)] = entries[latest(ring, back + 1, limit)]
+    entry = entries[latest(ring, later, limit)]
     entry.neighbour = neighbour
     entry.time = time
     return is_new

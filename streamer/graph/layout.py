@@ -19,7 +19,8 @@ MAX_RELATIONS = 1024
 MAX_CHANNELS = 2 * MAX_RELATIONS
 # The latest distinct targets of a relation, from which negatives are drawn.
 MAX_TARGETS = 2**22
-CLOCK_WINDOW = 64
+# How an event stands to the stream: at its head, on time but behind others, or late.
+LATEST, BEHIND, LATE = range(3)
 WRITE_BITS, MARKS = 32, 2**18
 NO_NODE = 0  # numbers start at 1
 # The `last_seen` of a node that only a record has named, until the stream has a clock.
@@ -126,7 +127,6 @@ STREAM = np.dtype(
         ("rates", "f4", DECAY_SCALES),  # per tick, fastest first
         ("near", "f4"),  # ages below `near` count as alike, and ages above `far` as never
         ("far", "f4"),
-        ("recent_times", "i8", CLOCK_WINDOW),
     ],
     align=True,
 )
@@ -184,6 +184,9 @@ class Events(NamedTuple):
     relation: Array
     target: Array  # slot
     weight: Array
+    # Only of events that are added.
+    lateness: Array = np.zeros(0, np.int8)
+    horizon: Array = np.zeros(0, np.int64)  # a stored time past this is taken to be misdated
 
 
 def arena_over(words: Array, free: Array) -> Arena:

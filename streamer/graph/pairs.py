@@ -7,8 +7,8 @@ doubles the table or, at the limit, gives up the pair met longest ago.
 from streamer.draws import scramble
 from streamer.examples import PAIR, PAIR_OTHER_RELATIONS, PAIR_RANK, REVERSE_PAIR
 from streamer.graph.arena import PAIR_WORDS, allocate, copy_words, release
-from streamer.graph.counters import count_event, read_counter, read_fact, total_before
-from streamer.graph.layout import NO_NODE, Arena, GraphArrays
+from streamer.graph.counters import count_event, has_later, read_counter, read_fact, total_before
+from streamer.graph.layout import LATE, NO_NODE, Arena, Events, GraphArrays
 from streamer.graph.versions import PAIRS, bucket_at, copy_block, leave, node_at
 from streamer.kernels import Array, Record, inlined, inner, kernel
 
@@ -114,14 +114,28 @@ def _find_or_claim(arena: Arena, source: Record, partner: int, relation: int, li
 
 
 @inner
+def _shifts_ranks(source: Record, events: Events, event: int) -> bool:
+    """Not for an event that is merely behind: that happens often, and shifts a rank by little."""
+    is_late: bool = events.lateness[event] == LATE
+    return is_late and has_later(source.sent, events.time[event], events.horizon[event])
+
+
+@inner
 def detach_pairs(
-    graph: GraphArrays, source: Record, partner: int, relation: int, left: Array, bucket: Array
+    graph: GraphArrays,
+    source: Record,
+    partner: int,
+    events: Events,
+    event: int,
+    left: Array,
+    bucket: Array,
 ) -> None:
     """Spare versions what `count_pair` will spoil. A table is large, so mostly just one bucket."""
     start, capacity, limit = source.pairs_start, source.pairs_capacity, graph.stream[0].pair_limit
     if not capacity:
         return
-    if _place_for(graph.arena.pairs, source, partner, relation, limit) == NO_PAIR:
+    place = _place_for(graph.arena.pairs, source, partner, events.relation[event], limit)
+    if place == NO_PAIR or _shifts_ranks(source, events, event):
         leave(left[PAIRS], start, capacity, PAIR_WORDS)
         source.pairs_start = copy_block(graph, start, capacity, PAIR_WORDS)
     else:
@@ -131,28 +145,39 @@ def detach_pairs(
 
 
 @inner
+def _make_room_in_ranks(pairs: Array, source: Record, time: int, weight: float) -> float:
+    """Put an event before the pairs that were met after it. Returns what was sent before it."""
+    sent: float = source.sent.total
+    for place in range(source.pairs_capacity):
+        pair = pairs[source.pairs_start + place]
+        if pair.counter.tied and pair.counter.last > time:
+            sent = min(sent, pair.sent_before)
+            pair.sent_before += weight
+            source.changed_buckets |= 1 << (place // BUCKET_SIZE % BUCKETS_PER_MASK)
+    return sent
+
+
+@inner
 def count_pair(
-    arena: Arena,
-    stream: Record,
-    source: Record,
-    partner: int,
-    relation: int,
-    time: int,
-    weight: float,
+    arena: Arena, stream: Record, source: Record, partner: int, events: Events, event: int
 ) -> float:
-    """Returns the weight of the pair's earlier events, ties included.
+    """Returns the weight of the pair's other events, ties included.
 
     That is at most what REPEAT_HORIZON of the source's events would hold, at the pair's last pace.
     """
+    time, relation, weight = events.time[event], events.relation[event], events.weight[event]
     pair = arena.pairs[_find_or_claim(arena, source, partner, relation, stream.pair_limit)]
     earlier: float = pair.counter.total + pair.counter.tied
     pair.partner = partner
     pair.relation = relation
     sent = total_before(source.sent, time)
-    earlier = min(earlier, REPEAT_HORIZON * weight / max(sent - pair.sent_before, weight))
-    if count_event(pair.counter, time, weight, stream):
+    if _shifts_ranks(source, events, event):
+        sent = _make_room_in_ranks(arena.pairs, source, time, weight)
+    earlier = min(earlier, REPEAT_HORIZON * weight / max(abs(sent - pair.sent_before), weight))
+    if count_event(pair.counter, time, events.horizon[event], weight, stream):
         pair.sent_in_gap = sent - pair.sent_before
-    pair.sent_before = sent
+    if pair.counter.last == time:
+        pair.sent_before = sent
     source.changed_buckets |= 1 << (bucket_of(source, partner) % BUCKETS_PER_MASK)
     return earlier
 
@@ -166,15 +191,23 @@ def _find_in(pairs: Array, span: tuple[int, int], partner: int, relation: int) -
 
 
 @inner
-def forget_pair(arena: Arena, source: Record, partner: int, relation: int) -> bool:
-    """The entry stays, with no events, so that its stored bucket is overwritten."""
+def reduce_pair(arena: Arena, source: Record, partner: int, relation: int, share: float) -> bool:
+    """Keep this share of its weight. With none, the entry stays to overwrite its stored bucket."""
     span = bucket_span(arena.pairs, source, bucket_of(source, partner))
     index = _find_in(arena.pairs, span, partner, relation)
-    if index != NO_PAIR:
+    if index == NO_PAIR:
+        return False
+    pair = arena.pairs[index]
+    if share:
+        pair.counter.total *= share
+        pair.counter.tied *= share
+        for scale in range(len(pair.counter.decayed)):
+            pair.counter.decayed[scale] *= share
+    else:
         _clear(arena.words, index, 1)
-        arena.pairs[index].partner, arena.pairs[index].relation = partner, relation
-        source.changed_buckets |= 1 << (bucket_of(source, partner) % BUCKETS_PER_MASK)
-    return index != NO_PAIR
+        pair.partner, pair.relation = partner, relation
+    source.changed_buckets |= 1 << (bucket_of(source, partner) % BUCKETS_PER_MASK)
+    return True
 
 
 @inner

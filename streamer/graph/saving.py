@@ -25,6 +25,7 @@ ID_HEAD = np.dtype([("slot", "<i4"), ("type", "<u2")])
 
 def small_arrays(graph: Graph, lists: TargetLists) -> dict[str, Array]:
     own = {"stream": graph.arrays.stream, "returning": graph.returning}
+    own["watermark"] = graph.watermark.array
     return own | {"words": graph.arrays.arena.free[IN_USE]} | lists.small_arrays()
 
 
@@ -56,7 +57,7 @@ def mark_stored(graph: Graph, lists: TargetLists) -> None:
 
 def restore_ids(graph: Graph, small: dict[str, Array], runs: Iterable[PackedRows]) -> None:
     """Into a graph that is empty but for its schema. Each node then has its slot."""
-    graph.arrays.stream[:] = small["stream"]
+    graph.arrays.stream[:], graph.watermark.array[:] = small["stream"], small["watermark"]
     numbers = np.zeros(1 + int(graph.stream["slots"]), np.int64)
     graph.ids.restore(len(numbers), _ids_in(runs, numbers))
     graph.make_room()

@@ -9,6 +9,7 @@ from streamer.examples import POOL_SIZE, Examples
 from streamer.graph.adding import OUTCOME, add_to_node, add_to_stream, count_novelty
 from streamer.graph.arena import held, is_short, latest
 from streamer.graph.board import claim, finish
+from streamer.graph.counters import has_later
 from streamer.graph.features import read_features
 from streamer.graph.histories import read_history, read_latest
 from streamer.graph.instances import (
@@ -20,7 +21,7 @@ from streamer.graph.instances import (
     read_instances,
     walk_fresh,
 )
-from streamer.graph.layout import ENTRY, IN, OUT, Events, GraphArrays
+from streamer.graph.layout import BEHIND, ENTRY, IN, LATE, OUT, Events, GraphArrays
 from streamer.graph.matching import FIRST_FAN_OUT, Prefixes, new_prefixes, read_matches
 from streamer.graph.negatives import draw_negatives, prefetch_negatives
 from streamer.graph.removal import Removals, remove_edges
@@ -111,12 +112,24 @@ def read_rest(
 
 
 @inner
+def _sees_future(graph: GraphArrays, events: Events, event: int) -> bool:
+    """Whether its features would hold later events, and so mislead the shared weights."""
+    if events.lateness[event] == BEHIND:
+        sent = node_at(graph, events.source[event]).sent
+        return has_later(sent, events.time[event], events.horizon[event])
+    is_late: bool = events.lateness[event] == LATE
+    return is_late
+
+
+@inner
 def choose_candidates(
     graph: GraphArrays, events: Events, event: int, examples: Examples[Array], features_one_in: int
 ) -> None:
     """And whether they get features."""
     lot = draw(graph.stream[0].seed, graph.stream[0].events, SAMPLE)
-    examples.vectors_only[event] = below(lot, features_one_in) != 0
+    examples.vectors_only[event] = below(lot, features_one_in) != 0 or _sees_future(
+        graph, events, event
+    )
     examples.candidates[event, 0] = events.target[event]
     if not graph.reading[0].as_in_papers:  # or else they have been drawn by degree
         later = events.relation[min(event + EVENTS_AHEAD, len(events.time) - 1)]
@@ -175,7 +188,7 @@ def learn_events(
         for direction in OUT, IN:
             add_to_node(graph, events, event, direction, scratch.outcomes[direction])
         novel = graph.nodes[events.target[event]].novel_received
-        count_novelty(novel, at_source, time, graph.stream[0])
+        count_novelty(novel, at_source, events, event, graph.stream[0])
         add_to_stream(graph, events, event, at_source, at_target)
         examples.repeats[event] = at_source.repeats
         if len(removals.bounds):

@@ -78,10 +78,10 @@ def _add(graph: GraphArrays, events: Events, block: Block, place: int) -> None:
     detach_directory(graph, node, left)
     index = find_history(graph.arena.histories, node, 2 * relation + direction)
     if index != NO_HISTORY:
-        detach_entries(graph, graph.arena.histories[index].ring, left)
+        detach_entries(graph, graph.arena.histories[index].ring, events.time[event], left)
     if direction == OUT:
         partner = graph.nodes[other].number
-        detach_pairs(graph, node, partner, relation, left, versions.buckets[place])
+        detach_pairs(graph, node, partner, events, event, left, versions.buckets[place])
     _turn_to(graph, event)
     add_to_node(graph, events, event, direction, block.outcomes[place])
 
@@ -112,7 +112,7 @@ def _count_novelty(graph: GraphArrays, events: Events, block: Block, place: int)
     if direction == IN:
         _turn_to(graph, event)
         at_source = block.outcomes[block.places[2 * event + OUT]]
-        count_novelty(novel, at_source, events.time[event], graph.stream[0])
+        count_novelty(novel, at_source, events, event, graph.stream[0])
 
 
 @inner

@@ -5,7 +5,15 @@ each, the node's record is copied, and blocks that the write would spoil are lef
 Outside a block there are no versions, and the readers here give the nodes as they are.
 """
 
-from streamer.graph.arena import ENTRY_WORDS, HISTORY_WORDS, allocate, copy_words, held, will_grow
+from streamer.graph.arena import (
+    ENTRY_WORDS,
+    HISTORY_WORDS,
+    allocate,
+    copy_words,
+    held,
+    latest,
+    will_grow,
+)
 from streamer.graph.layout import MARKS, WRITE_BITS, GraphArrays
 from streamer.kernels import Array, Record, inlined, inner
 
@@ -82,10 +90,11 @@ def detach_directory(graph: GraphArrays, node: Record, left: Array) -> None:
 
 
 @inner
-def detach_entries(graph: GraphArrays, ring: Record, left: Array) -> None:
-    """An entry that goes into an unused place spoils nothing, and needs no copy."""
+def detach_entries(graph: GraphArrays, ring: Record, time: int, left: Array) -> None:
+    """An entry that goes last, into an unused place, spoils nothing, and needs no copy."""
     limit = graph.stream[0].history_limit
     count = held(ring, limit)
-    if count == limit or (count and will_grow(ring, ENTRY_WORDS, limit)):
+    is_inserted = count > 0 and graph.arena.entries[latest(ring, 0, limit)].time > time
+    if count == limit or is_inserted or (count and will_grow(ring, ENTRY_WORDS, limit)):
         leave(left[ENTRIES], ring.start, count, ENTRY_WORDS)
         ring.start = copy_block(graph, ring.start, count, ENTRY_WORDS)

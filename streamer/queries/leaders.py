@@ -45,7 +45,7 @@ def _targets(view: View, relation: int) -> Array:
 
 
 def _rank(read: Read, relation: int, count: int = KEPT) -> Rankings:
-    numbers, time = read(lambda view: (_targets(view, relation), view.graph.next_time()))
+    numbers, time = read(lambda view: (_targets(view, relation), view.graph.watermark.next_time()))
     parts = [read(partial(_standings, part, relation, time)) for part in parts_of(numbers)]
     ranked = []
     for values in np.concatenate(parts, 1):

@@ -1,17 +1,15 @@
 """The five queries. Each is answered from one moment of the state, and changes nothing."""
 
-import logging
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from streamer.edge_rules import DEFAULT_RELATION, DEFAULT_TYPE
 from streamer.errors import UnknownNodeError
 from streamer.events import EventBatch
 from streamer.examples import BLANK
-from streamer.graph.layout import MAX_RELATIONS, Events
+from streamer.graph.layout import Events
 from streamer.queries import requests
 from streamer.queries.answers import Embedding, Embeddings, Neighbours, Scores
 from streamer.queries.arrays import NODES_PER_PART, Array
@@ -19,13 +17,6 @@ from streamer.queries.explaining import explain
 from streamer.queries.nearest import Nearest, directions
 from streamer.queries.recommending import Recommender
 from streamer.queries.view import Read, View
-
-log = logging.getLogger(__name__)
-
-_NAMES_LEFT_OUT = (
-    "rows that leave out a type or relation get %r, which this state lacks, so they are scored "
-    "as never seen; give src_type, relation and dst_type"
-)
 
 
 def _embedding(view: View, request: requests.EmbeddingRequest) -> Embeddings:
@@ -62,9 +53,9 @@ def _run_length(events: Events) -> int:
     return math.gcd(len(source), *(is_last.nonzero()[0] + 1).tolist())
 
 
-def _log_intensities(view: View, events: EventBatch) -> tuple[Array, bool]:
-    """And whether any row has a relation never seen. A run of rows reads its source once."""
-    scores, has_unknown = np.empty(len(events), np.float32), False
+def _log_intensities(view: View, events: EventBatch) -> Array:
+    """A run of rows reads its source once."""
+    scores = np.empty(len(events), np.float32)
     for start in range(0, len(events), NODES_PER_PART):
         rows = slice(start, start + NODES_PER_PART)
         with view.beyond.hosting():
@@ -73,13 +64,12 @@ def _log_intensities(view: View, events: EventBatch) -> tuple[Array, bool]:
             firsts = Events(*[column[::each].copy() for column in found])
             examples = view.graph.read_slots(firsts, found.target.reshape(-1, each))
             scores[rows] = view.model.score(examples).ravel()
-        has_unknown |= MAX_RELATIONS in firsts.relation.tolist()
-    return scores, has_unknown
+    return scores
 
 
 def _score(view: View, request: requests.ScoreRequest) -> Scores:
     rows = [view.row(pair, pair.dst) for pair in request.candidates]
-    return {"scores": _log_intensities(view, view.events(rows))[0].tolist()}
+    return {"scores": _log_intensities(view, view.events(rows)).tolist()}
 
 
 def _aim(view: View, request: requests.SimilarRequest) -> tuple[int, int, Array]:
@@ -93,24 +83,11 @@ def _aim(view: View, request: requests.SimilarRequest) -> tuple[int, int, Array]
     return int(own[0]), among, directions(view, own)[0]
 
 
-def _unused_default(view: View, events: EventBatch) -> str | None:
-    """A default name that the rows have and the state lacks: a column was probably left out."""
-    schema = view.graph.schema
-    for column, default, known in (
-        (events.src_type, DEFAULT_TYPE, set(schema.types)),
-        (events.dst_type, DEFAULT_TYPE, set(schema.types)),
-        (events.relation, DEFAULT_RELATION, {each.name for each in schema.relations}),
-    ):
-        if known and default not in known and column.index(default).as_py() >= 0:
-            return default
-    return None
-
-
 class Queries:
     """Any thread may ask. A query waits for a delivery or a step that is under way, and no more."""
 
     def __init__(self, read: Read) -> None:
-        self._read, self._has_warned = read, False
+        self._read = read
         self.nearest, self.recommender = Nearest(read, directions), Recommender(read)
 
     def ask(self, name: str, request: Mapping[str, Any]) -> Any:
@@ -128,13 +105,8 @@ class Queries:
         return self._read(lambda view: looks[verb](view, request))
 
     def score_table(self, view: View, candidates: Any) -> Array:
-        """`score` for a table of any size, whose columns have the defaults of events."""
-        events = view.events(candidates)
-        scores, has_unknown = _log_intensities(view, events)
-        if has_unknown and not self._has_warned and (default := _unused_default(view, events)):
-            self._has_warned = True
-            log.warning(_NAMES_LEFT_OUT, default)
-        return scores
+        """`score` for a table of any size."""
+        return _log_intensities(view, view.events(candidates))
 
     def stop(self) -> None:
         self.nearest.indexes.stop()

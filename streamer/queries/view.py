@@ -7,12 +7,13 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
+from streamer.edge_rules import DEFAULT_RELATION, DEFAULT_TYPE
 from streamer.errors import InputError
 from streamer.events import EventBatch
 from streamer.examples import BLANK
 from streamer.graph.graph import Graph
 from streamer.graph.layout import Events
-from streamer.graph.schema import Relation
+from streamer.graph.schema import Relation, relations_in
 from streamer.models.model import Model
 from streamer.queries.answers import Node
 from streamer.queries.arrays import NODES_PER_PART, Array
@@ -23,6 +24,11 @@ from streamer.sources.times import TimeBase
 CHOICES_SHOWN = 12
 # A list of members is made anew once this share of it may have been forgotten.
 MOST_FORGOTTEN = 1 / 8
+# A query may lie this far before the watermark, so that its caller need not race the stream.
+MAX_QUERY_AGE_SECONDS = 3600
+# No name that is read can be this.
+_LEFT_OUT = "\0"
+_DEFAULT = Relation(DEFAULT_TYPE, DEFAULT_RELATION, DEFAULT_TYPE)
 
 
 class Read(Protocol):
@@ -64,6 +70,7 @@ class View:
     ) -> None:
         self.graph, self.model, self.times, self._walks = graph, model, times, walks
         self._rules = candidate_rules(model.settings)
+        self._rules.defaults = dict.fromkeys(self._rules.defaults, _LEFT_OUT)
         self.beyond = beyond
         self._members: dict[int, _Members] = {}
 
@@ -81,8 +88,10 @@ class View:
         return 0 if name is None else types[name]
 
     def relation(self, request: SourceRequest) -> Relation:
+        return self._fitting((request.src_type, request.relation, request.dst_type))
+
+    def _fitting(self, given: Sequence[str | None]) -> Relation:
         """The one relation that fits the names given."""
-        given = request.src_type, request.relation, request.dst_type
         known = self.graph.schema.relations
         fitting = [
             each
@@ -106,7 +115,7 @@ class View:
             return self.graph.look_up(self.events([self.row(request, dst)]))
         relation, schema = self.relation(request), self.graph.schema
         return Events(
-            time=np.array([self.graph.next_time()], np.int64),
+            time=np.array([self.graph.watermark.next_time()], np.int64),
             source=self.slots(schema.types[relation.src_type], [request.src]),
             relation=np.array([schema.relations[relation]], np.int32),
             target=self.slots(schema.types[relation.dst_type], [dst]),
@@ -115,18 +124,43 @@ class View:
 
     def events(self, candidates: Any) -> EventBatch:
         """The rows of a table as events that have yet to happen."""
-        next_time = self.graph.next_time()
+        next_time = self.graph.watermark.next_time()
         events = read_candidates(candidates, self.times, next_time, self._rules)
-        if not np.count_nonzero(events.time < next_time):
+        if np.count_nonzero(events.time < next_time) and (reading := self.graph.watermark.read()):
+            earliest = int(events.time.min())
+            if (
+                reading.trusted_mark - earliest
+                > MAX_QUERY_AGE_SECONDS * self.times.ticks_per_second
+            ):
+                raise InputError(
+                    f"cannot score at {self.times.show(earliest)}, more than an hour before the "
+                    f"stream's clock ({self.times.show(reading.clock)}): histories keep only the "
+                    "recent past. To score past events in order, use `streamer evaluate`"
+                )
+        return self._with_names(events)
+
+    def _with_names(self, events: EventBatch) -> EventBatch:
+        distinct, places = relations_in(events)
+        if not any(_LEFT_OUT in each for each in distinct):
             return events
-        clock, _ = self.graph.clock_and_step() or (None, 0)
-        if clock is not None and events.time.min() < clock:
-            raise InputError(
-                f"cannot score at {self.times.show(int(events.time.min()))}, before the "
-                f"stream's clock ({self.times.show(clock)}): histories keep only the recent "
-                "past. To score past events in order, use `streamer evaluate`"
-            )
-        return events
+        columns = zip(*map(self._completed, distinct), strict=True)
+        src_type, name, dst_type = (
+            pa.array(each, pa.large_string()).take(places) for each in columns
+        )
+        return events.replaced(src_type=src_type, relation=name, dst_type=dst_type)
+
+    def _completed(self, names: Relation) -> Relation:
+        """With an event's defaults if the state has those, or as the one relation that fits."""
+        known, given = self.graph.schema.relations, [None if n == _LEFT_OUT else n for n in names]
+        plain = Relation(*(name or default for name, default in zip(given, _DEFAULT, strict=True)))
+        left_out = [part for part, name in enumerate(given) if name is None]
+        has_defaults = any(all(each[part] == _DEFAULT[part] for part in left_out) for each in known)
+        try:
+            return plain if plain in known or not left_out else self._fitting(given)
+        except InputError:
+            if known and not has_defaults:
+                raise
+            return plain
 
     def slots(self, node_type: int, ids: Sequence[str]) -> Array:
         """BLANK for an id never seen."""

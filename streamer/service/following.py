@@ -79,8 +79,8 @@ class Follower:
     def _log(self) -> None:
         ledger = self._engine.ledger
         if ledger.rejected > self._rejects_logged and self._reject_log.is_due():
-            count, last = ledger.rejected - self._rejects_logged, ledger.rejects[-1]
-            log.warning("Rejected %d records; the last is %s: %s", count, last.place, last.reason)
+            count = ledger.rejected - self._rejects_logged
+            log.warning("Rejected %d records; the last is %s", count, ledger.last_reject())
             self._rejects_logged = ledger.rejected
         if ledger.missed_erasures > self._misses_logged and self._miss_log.is_due():
             log.warning("%s", ledger.misses_since(self._misses_logged))

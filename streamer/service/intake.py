@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from streamer.engine.streamer import Streamer
-from streamer.events import Delivery
+from streamer.events import MAX_TICKS, Delivery
 from streamer.service.lifecycle import Lifecycle
 from streamer.snapshots.periods import PeriodSnapshots
+from streamer.sources.start import read_start
 from streamer.surprise.outlets import Outlet
 from streamer.surprise.scorer import Scorer
 
@@ -15,9 +16,14 @@ class Intake:
     """Neither output can be made up for later, so if one fails, nothing more is committed."""
 
     def __init__(
-        self, engine: Streamer, life: Lifecycle, export: Path | None, outlet: Outlet | None
+        self,
+        engine: Streamer,
+        life: Lifecycle,
+        export: Path | None,
+        outlet: Outlet | None,
+        start_at: str | None = None,
     ) -> None:
-        self._engine, self._life = engine, life
+        self._engine, self._life, self._start_at = engine, life, start_at
         has_periods = engine.settings.snapshot.period != "none"
         self._periods = PeriodSnapshots(engine, export) if export and has_periods else None
         self._scorer = Scorer(engine, outlet) if outlet else None
@@ -32,7 +38,22 @@ class Intake:
                     self._scorer.report(part)
                 self._life.turn()
 
+    def finish(self, last_record_date: int) -> None:
+        """The input has ended, and its node records need not wait for events any longer.
+
+        With an output by event time, later runs must not see the future. Then only those of the
+        files of events take effect, of which the last has this date.
+        """
+        until = last_record_date if self._periods or self._scorer else MAX_TICKS
+        if self._periods:
+            self._periods.finish(until)
+        self._engine.release_records(until)
+
     def _parts(self, delivery: Delivery) -> Iterator[Delivery]:
         """Cut at node records first, so that neither output need know of them."""
         for turn in delivery.turns():
+            if self._start_at and len(turn.events):
+                turn = turn.since(
+                    read_start(self._start_at, self._engine.times, self._engine.rulebook)
+                )
             yield from self._periods.parts(turn) if self._periods and len(turn.events) else [turn]

@@ -102,6 +102,14 @@ def _progress(engine: "Streamer") -> Iterator[Metric]:
     yield _gauge("max_nodes", "The limit on nodes in memory.", vitals.node_limit())
     meaning = "Nodes expired or erased since the process started."
     yield _counter("forgotten_nodes", meaning, vitals.forgotten_nodes())
+    counts = vitals.time_counts()
+    for name, meaning in {
+        "expired_nodes": "Nodes that the state has forgotten for their ttl.",
+        "ahead_events": "Events in the state that were dated far ahead of its watermark.",
+        "late_events": "Events in the state that were dated well before its watermark.",
+        "waiting_node_records": "Node records that are dated after the stream's clock.",
+    }.items():
+        yield _gauge(name, meaning, counts[name])
     age = engine.commits.age_seconds()
     yield _gauge("commit_age_seconds", "Since everything learned was last durable.", age)
     yield _gauge("commit_interval_seconds", "commit.every.", engine.commits.interval_seconds)

@@ -5,13 +5,14 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streamer.config import Settings
 from streamer.engine.opening import Header, OpenState, log_unused, open_state, settings_for
 from streamer.errors import SettingsError
+from streamer.events import NOT_DATED
 from streamer.service.control import ControlServer
 from streamer.service.lending import lend_running
 from streamer.service.lifecycle import UNHEALTHY_AFTER_SECONDS, Lifecycle
@@ -24,7 +25,9 @@ from streamer.service.loading import (
 from streamer.snapshots.folder import check_writable
 from streamer.sources.files import FileSource
 from streamer.sources.kafka.address import Topics
+from streamer.sources.node_files import plan_node_files
 from streamer.sources.rulebook import Rulebook
+from streamer.sources.start import read_start
 from streamer.sources.stdin import StreamSource
 from streamer.sources.times import TimeBase
 from streamer.surprise.outlets import open_outlet
@@ -61,6 +64,7 @@ class Plan:
     rehearsal: bool = True
     until_caught_up: bool = False
     accept_gap: bool = False
+    start_at: str | None = None
 
     @property
     def is_endless(self) -> bool:
@@ -73,6 +77,16 @@ class Summary:
     already_read: int
     status: dict[str, Any]
     exported: bool
+
+
+class _File(NamedTuple):
+    name: str
+    book: Rulebook
+    is_read_anew: bool = False
+    positions: Mapping[str, Any] = {}  # to be stored with its records
+
+    def open(self, times: TimeBase, positions: Mapping[str, Any]) -> FileSource:
+        return FileSource(Path(self.name), times, {} if self.is_read_anew else positions, self.book)
 
 
 def _loaded_engine(state: OpenState, config: Mapping[str, Any]) -> "Streamer":
@@ -94,6 +108,8 @@ class Run:
         self.engine: Streamer | None = None
         self.topics: KafkaSource | None = None
         self.schedule: SnapshotSchedule | None = None
+        self._files: list[_File] = []
+        self._last_record_date = NOT_DATED
         self._first_file: Future[tuple[FileSource, TimeBase]] | None = None
 
     def why_not_healthy(self) -> str | None:
@@ -116,21 +132,23 @@ class Run:
             with self._life.preparing(), loading_for_good():
                 engine, intake = self._start(resources)
             self._life.has_started = True
-            before, misses = engine.ledger.counts(), engine.ledger.missed_erasures
-            files = self._files(engine.settings)
-            already_read = sum(self._learn_file(engine, intake, *file) for file in files)
+            before = engine.ledger.counts() | engine.vitals.time_counts()
+            misses = engine.ledger.missed_erasures
+            already_read = sum(self._learn_file(engine, intake, file) for file in self._files)
             if self.topics and not self._life.signal:
                 self._follow(engine, intake, self.topics)
-            exported = self._finish(engine)
+            exported = self._finish(engine, intake)
             status = engine.status()
             log_unused(engine.settings, status)
         gained = {name: status[name] - count for name, count in before.items()}
         gained["missed_erasures"] = engine.ledger.missed_erasures - misses
         return Summary(gained, already_read, status, exported)
 
-    def _files(self, settings: Settings) -> list[tuple[str, Rulebook]]:
-        files = [(name, Rulebook(settings, is_for_nodes=True)) for name in self.plan.nodes]
-        return files + [(name, Rulebook(settings)) for name in self.plan.files]
+    def _list_files(self, settings: Settings, positions: Mapping[str, Any]) -> list[_File]:
+        names, book = self.plan.nodes, Rulebook(settings, is_for_nodes=True)
+        planned = iter(plan_node_files([name for name in names if name != STDIN], positions))
+        files = [_File(name, book, *(() if name == STDIN else next(planned))) for name in names]
+        return files + [_File(name, Rulebook(settings)) for name in self.plan.files]
 
     def _warn_if_unpurged(self) -> None:
         if self.engine and self.engine.ledger.unpurged_since is not None:
@@ -148,6 +166,8 @@ class Run:
                 "snapshot.period is set, and a period that has passed cannot be exported later; "
                 "give --export, or set snapshot.period=none"
             )
+        if plan.start_at is not None:
+            read_start(plan.start_at, TimeBase(settings.time.unit), Rulebook(settings))
         outlet = None
         if plan.surprise:
             outlet = resources.enter_context(open_outlet(plan.surprise, settings.kafka))
@@ -185,7 +205,7 @@ class Run:
             engine.commits.on_commit = self.topics.mirror
         if plan.topics or plan.listen:
             warm_up(engine.settings, engine.device.device)
-        intake = Intake(engine, self._life, plan.export, outlet)
+        intake = Intake(engine, self._life, plan.export, outlet, plan.start_at)
         if plan.export and plan.is_endless:
             self.schedule = resources.enter_context(SnapshotSchedule(engine, plan.export))
         verbs: dict[str, Callable[..., Any]] = {
@@ -202,39 +222,38 @@ class Run:
         """It is read while the engine loads, by the positions and times that it will have."""
         times = TimeBase(settings.time.unit, header.time_base if header else None)
         positions = dict(header.ledger.positions) if header else {}
-        files = self._files(settings)
-        if files and files[0][0] != STDIN:
-            name, book = files[0]
-            self._first_file = meanwhile(
-                lambda: (FileSource(Path(name), times, positions, book), times)
-            )
+        files = self._files = self._list_files(settings, positions)
+        if files and files[0].name != STDIN:
+            self._first_file = meanwhile(lambda: (files[0].open(times, positions), times))
 
-    def _learn_file(self, engine: "Streamer", intake: "Intake", name: str, book: Rulebook) -> int:
+    def _learn_file(self, engine: "Streamer", intake: "Intake", file: _File) -> int:
         """Returns how many of its records had been read before."""
         if self._life.signal:
             return 0
         with (
-            self._progress(f"Learning {Path(name).name}") as show,
-            self._open(engine, name, book) as source,
+            self._progress(f"Learning {Path(file.name).name}") as show,
+            self._open(engine, file) as source,
         ):
             before = engine.ledger.records
             for delivery in source:
-                intake.apply(delivery)
+                intake.apply(replace(delivery, positions={**delivery.positions, **file.positions}))
                 show(engine.ledger.records - before, source.unread)
                 if self.schedule:
                     self.schedule.begin_if_due()
                 if not self._life.turn():
                     break
+            if not file.book.is_for_nodes:
+                self._last_record_date = max(self._last_record_date, source.last_record_date)
             return source.already_read
 
-    def _open(self, engine: "Streamer", name: str, book: Rulebook) -> FileSource | StreamSource:
-        if name == STDIN:
-            return StreamSource(sys.stdin.buffer, engine.times, book)
+    def _open(self, engine: "Streamer", file: _File) -> FileSource | StreamSource:
+        if file.name == STDIN:
+            return StreamSource(sys.stdin.buffer, engine.times, file.book)
         # Opening reads the whole file, which can take longer than a stop signal should wait.
         engine.commit()
         with self._life.preparing():
             if not self._first_file:
-                return FileSource(Path(name), engine.times, engine.ledger.positions, book)
+                return file.open(engine.times, engine.ledger.positions)
             (source, times), self._first_file = self._first_file.result(), None
         engine.times.become(times)
         return source
@@ -248,11 +267,12 @@ class Run:
         follower = Follower(engine, intake, topics, is_live=self.plan.is_endless)
         follower.follow(self._life, self.schedule)
 
-    def _finish(self, engine: "Streamer") -> bool:
+    def _finish(self, engine: "Streamer", intake: "Intake") -> bool:
         """Returns whether it exported the finished input."""
         from streamer.snapshots.export import export
 
         if not self._life.signal:
+            intake.finish(self._last_record_date)
             with self._progress("Rehearsing") as show:
                 for done, left in enumerate(engine.rehearsing()):
                     show(done, done + left)

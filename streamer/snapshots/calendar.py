@@ -1,78 +1,130 @@
-"""Where periods of event time end in a stream. That follows from the events' times alone.
+"""Where periods of event time end in a stream.
 
-A period ends just before the first event that is dated at or past its end, so it never holds one.
-That event may bear a wrong date. So the period that it opens is on trial, and is given up if the
-bulk of the following events stays more than a period behind.
+The open period is the one that holds the watermark's clock. It ends just before the first event
+that is dated at or past its end, so it never holds one. If the watermark doubts that event, the
+snapshot is *pending*: it is published once the watermark follows, and given up if the period goes
+on instead.
 """
-
-from collections.abc import Iterator
-from statistics import median_low
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
-from streamer.events import MAX_TICKS
+from streamer.graph.watermark import QUORUM, Reading
+from streamer.kernels import Array
 
 UNITS = {"hour": "h", "day": "D", "month": "M", "year": "Y"}
-TRIAL_EVENTS = 32
+# A period that an event of the next one has ended may get this many more, and stay ended.
+STRAGGLERS = 32
+# After this many in one period, an event as far ahead as the last one ends no period.
+MAX_FALSE_ENDS = 3
+# While events may bring the watermark back, it is read again after this many.
+EVENTS_BETWEEN_READINGS = 256
+
+
+class Pending(msgspec.Struct):
+    end: int
+    reached: int  # the time of the event that opened the period after it
+    stragglers: int  # that it may still get
 
 
 class Calendar(msgspec.Struct):
     period: str
     tick: str  # "us" or "ns"
-    # The latest time that the bulk of events has reached. It never goes back, or older events
-    # would end periods that the state has long outgrown.
-    reached: int = -MAX_TICKS
-    end: int | None = None  # of the open period
-    recent: list[int] = []
-    trial_left: int = 0
+    pending: list[Pending] = []  # in order of time
+    false_ends: int = 0
+    falsely_ended: int = 0  # the end of that period
+    false_distance: int = 0
 
-    def resume_after(self, recent: NDArray[np.int64]) -> None:
-        """Go on from events that were learned without this calendar, of which these came last."""
-        if len(recent):
-            self.recent = sorted(recent.tolist())[-TRIAL_EVENTS:]
-            self._open(max(self.recent[-1], self.reached))
+    def give_up(self, time: int, reading: Reading) -> list[int]:
+        """Before an event. Returns the ends of the pending periods that it shows to be false."""
+        ends: list[int] = []
+        if not self._goes_back(np.array([time]), reading)[0]:
+            return ends
+        while self.pending and time < (last := self.pending[-1]).end:
+            if last.stragglers and self.end_after(time) == last.end:
+                last.stragglers -= 1
+                return ends
+            ends.append(self.pending.pop().end)
+        if self.pending:
+            self.pending[-1].reached = time
+        else:
+            self.false_ends = 1 + self.false_ends * (self.falsely_ended == ends[-1])
+            self.falsely_ended, self.false_distance = ends[-1], last.reached - reading.clock
+        return ends
 
-    def cuts(self, times: NDArray[np.int64]) -> Iterator[tuple[int, int]]:
-        """Takes the next events. Yields each row before which a period ends, with that end."""
-        start = 0
-        while start < len(times):
-            if self.end is None:
-                self._open(int(times[0]))
-            assert self.end is not None
-            ahead = times[start : start + self.trial_left if self.trial_left else None]
-            is_past = ahead >= self.end
-            count = int(is_past.argmax()) if is_past.any() else len(ahead)
-            self.recent = [*self.recent, *ahead[:count][-TRIAL_EVENTS:].tolist()][-TRIAL_EVENTS:]
-            start += count
-            if count < len(ahead):
-                yield start, self.end
-                self._open(int(times[start]))
-            elif self.trial_left:
-                self.trial_left -= count
-                if not self.trial_left:
-                    self._judge(self.end)
+    def end_before(self, time: int, reading: Reading) -> int | None:
+        """The end of the period that an event closes, if any. It is pending until `confirm`."""
+        if self.false_ends >= MAX_FALSE_ENDS and reading.clock >= self.falsely_ended:
+            end, self.false_ends = self.falsely_ended, 0  # the doubted events were right after all
+        elif self._ending(np.array([time]), self._open_end(reading), reading)[0]:
+            end = self._open_end(reading)
+            self.false_ends *= time > reading.horizon
+        else:
+            return None
+        self.pending.append(Pending(end, time, STRAGGLERS * (time < self.end_after(end))))
+        return end
+
+    def confirm(self, reading: Reading, *, is_last: bool = False) -> list[int]:
+        """The ends of the pending periods that are now final.
+
+        With no more events to come, so is one that the very next period has ended.
+        """
+        ends = []
+        while self.pending:
+            first = self.pending[0]
+            is_passed = first.end <= reading.clock or first.reached <= reading.horizon
+            is_trusted = not reading.is_on_trial or first.end <= self.end_after(
+                reading.trusted_clock
+            )
+            if not ((is_passed and is_trusted) or (is_last and first.stragglers and is_trusted)):
+                break
+            ends.append(self.pending.pop(0).end)
+        return ends
+
+    def run_length(self, times: Array, reading: Reading | None, *, has_ended: bool) -> int:
+        """How many events need no look, after the first, which may just have ended a period."""
+        if reading is None:
+            return 1
+        end = self._open_end(reading)
+        end = max(end, self.end_after(int(times[0]))) if has_ended else end
+        stops = self._ending(times, end, reading) | self._goes_back(times, reading)
+        stops[0] = False
+        if len(returning := np.flatnonzero(_is_in_gap(times, reading))):
+            stops[returning[0] + (QUORUM if reading.is_on_trial else EVENTS_BETWEEN_READINGS) :] = (
+                True
+            )
+        return int(stops.argmax()) or len(times)
 
     def name_of(self, end: int) -> str:
         """In ISO 8601, so names sort by time."""
         unit = "h" if self.period == "hour" else "D"
         return str(np.array(end, f"M8[{self.tick}]").astype(f"M8[{unit}]"))
 
-    def _open(self, time: int) -> None:
-        self._follow_bulk()
-        self.end, self.trial_left = self._end_after(time), TRIAL_EVENTS
-
-    def _judge(self, end: int) -> None:
-        self._follow_bulk()
-        bulks_end = self._end_after(self.reached)
-        if end > self._end_after(bulks_end):
-            self.end = bulks_end
-
-    def _follow_bulk(self) -> None:
-        if len(self.recent) == TRIAL_EVENTS:
-            self.reached = max(self.reached, median_low(self.recent))
-
-    def _end_after(self, time: int) -> int:
+    def end_after(self, time: int, periods: int = 1) -> int:
         period = np.array(time, f"M8[{self.tick}]").astype(f"M8[{UNITS[self.period]}]")
-        return int((period + 1).astype(f"M8[{self.tick}]").astype(np.int64))
+        return int((period + periods).astype(f"M8[{self.tick}]").astype(np.int64))
+
+    def _open_end(self, reading: Reading) -> int:
+        return self.end_after(self.pending[-1].reached if self.pending else reading.clock)
+
+    def _ending(self, times: Array, end: int, reading: Reading) -> Array:
+        is_past: Array = times >= end
+        if self.false_ends >= MAX_FALSE_ENDS:
+            reached = np.maximum.accumulate(np.where(is_past, reading.clock, times))
+            is_past &= times - reached < max(self.false_distance // 2, 1)
+        return is_past
+
+    def _goes_back(self, times: Array, reading: Reading) -> Array:
+        """Which lie before the period that the last pending one opened, but are no backfill."""
+        if not self.pending:
+            return np.zeros(len(times), np.bool_)
+        start = self.end_after(self.pending[-1].reached, 0)
+        if reading.clock >= start:
+            return _is_in_gap(times, reading)
+        goes_back: Array = (times >= self.end_after(reading.clock, 0)) & (times < start)
+        return goes_back
+
+
+def _is_in_gap(times: Array, reading: Reading) -> Array:
+    is_in_gap: Array = (times >= reading.gap[0]) & (times < reading.gap[1])
+    return is_in_gap

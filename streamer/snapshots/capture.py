@@ -45,7 +45,7 @@ def capture(
         embeddings = parked(engine.rows.embeddings(settings.types or None, least))
         description, further = _description(engine, settings) | status, {}
         if relation:
-            time = end.time if end else engine.rows.next_time()
+            time = end.time if end else engine.watermark.next_time()
             further[QUERIES_FILE] = parked(engine.rows.queries(relation, time, least))
             further[TARGETS_FILE] = parked(engine.rows.targets(relation, least))
             description["retrieval"] = {

@@ -30,7 +30,7 @@ DRAFT_LINK = ".streamer-latest"
 class Draft:
     """The next snapshot of `folder`. Files go into `path`, where no reader looks."""
 
-    def __init__(self, folder: Path, until: str | None) -> None:
+    def __init__(self, folder: Path, until: str | None, earlier_in: Path | None) -> None:
         self.path = folder / DRAFT_FOLDER
         self._folder, self._link = folder, folder / DRAFT_LINK
         self.number: int | None = None
@@ -39,7 +39,9 @@ class Draft:
             self.name, earlier = f"snapshot-{self.number:06d}", _numbered(folder)
         else:
             self.name = PERIOD_PREFIX + until
-            earlier = [each for each in periods_in(folder) if each.name < self.name]
+            earlier = [
+                each for each in periods_in(folder, earlier_in or folder) if each.name < self.name
+            ]
         self.previous = earlier[-1] if earlier else None
 
     def begin(self) -> None:
@@ -67,11 +69,13 @@ class Draft:
 
 
 @contextmanager
-def drafting(folder: Path, until: str | None = None) -> Iterator[Draft]:
+def drafting(
+    folder: Path, until: str | None = None, earlier_in: Path | None = None
+) -> Iterator[Draft]:
     """An empty draft of the next numbered snapshot, or of a period. Writers take turns."""
     with writing_in(folder), (folder / LOCK_FILE).open("ab") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        draft = Draft(folder, until)
+        draft = Draft(folder, until, earlier_in)
         try:
             draft.begin()
             yield draft
@@ -108,9 +112,10 @@ def prune(folder: Path, keep: int) -> None:
             snapshot.rename(draft.path / snapshot.name)
 
 
-def periods_in(folder: Path) -> list[Path]:
+def periods_in(*folders: Path) -> list[Path]:
     """Oldest first."""
-    return sorted(folder.glob(f"{PERIOD_PREFIX}*"))
+    found = {path for folder in folders for path in folder.glob(f"{PERIOD_PREFIX}*")}
+    return sorted(found, key=lambda path: path.name)
 
 
 def _numbered(folder: Path) -> list[Path]:

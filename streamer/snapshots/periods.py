@@ -1,9 +1,9 @@
 """Snapshots by event time: one at the end of each period of the stream that has events."""
 
 import logging
+import shutil
 import uuid
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -13,18 +13,19 @@ from streamer.errors import ExportError
 from streamer.events import Delivery, place_name
 from streamer.snapshots.calendar import Calendar
 from streamer.snapshots.capture import PeriodEnd, capture
-from streamer.snapshots.folder import PERIOD_PREFIX, PERIODS, periods_in
+from streamer.snapshots.folder import PERIOD_PREFIX, PERIODS, periods_in, writing_in
 from streamer.snapshots.manifest import read_manifest
 from streamer.snapshots.writer import write_snapshot
+from streamer.store import sync_to_disk
 
 log = logging.getLogger(__name__)
 
 RIDER = "periods"
+PENDING_FOLDER = ".streamer-pending"
 
 
 class _Progress(msgspec.Struct):
     series: str  # tells this state's snapshots from another's
-    events: int = 0  # in the state when the calendar last saw one
     calendar: Calendar | None = None
 
 
@@ -36,6 +37,7 @@ class PeriodSnapshots:
 
     def __init__(self, engine: Streamer, export: Path) -> None:
         self._engine, self._folder = engine, export / PERIODS
+        self._pending = export / PENDING_FOLDER
         stored = engine.commits.stored(RIDER)
         self._is_stored = stored is not None
         self._progress = (
@@ -55,34 +57,56 @@ class PeriodSnapshots:
 
         Only the last has the source's position, so no commit may come between them.
         """
-        start, calendar = 0, self._calendar()
-        for row, end in calendar.cuts(delivery.events.time):
-            # The rejects go first, so that an erasure in any part reaches them.
-            part = Delivery(delivery.origin, delivery.events, delivery.rejects)
-            yield _rows_of(part, slice(start, row))
-            delivery = replace(delivery, rejects=())
-            following = place_name(delivery.origin, delivery.events.place, row)
-            self._write(calendar.name_of(end), end, following)
-            start = row
-        yield _rows_of(delivery, slice(start, None))
-        self._progress.events = self._engine.ledger.events
+        calendar, times, start = self._calendar(), delivery.events.time, 0
+        if delivery.rejects or delivery.retracted:
+            yield delivery.opening()
+        while start < len(times):
+            reading, end = self._engine.watermark.read(), None
+            if reading:
+                for false_end in calendar.give_up(int(times[start]), reading):
+                    self._discard(calendar.name_of(false_end))
+                self._publish_confirmed()
+                if (end := calendar.end_before(int(times[start]), reading)) is not None:
+                    self._write(end, place_name(delivery.origin, delivery.events.place, start))
+                    self._publish_confirmed()
+            stop = start + calendar.run_length(times[start:], reading, has_ended=end is not None)
+            yield delivery.part(slice(start, stop)) if stop < len(times) else delivery.rest(start)
+            start = stop
+        self._publish_confirmed()
+
+    def finish(self, records_until: int) -> None:
+        """At the end of an input, before its node records up to this microsecond take effect."""
+        engine = self._engine
+        if not (reading := engine.watermark.read()):
+            return
+        self.prepare()
+        calendar = self._calendar()
+        self._publish_confirmed(is_last=True)
+        end = calendar.end_after(reading.clock)
+        if records_until >= engine.times.microseconds(end) and not calendar.pending:
+            self._write(end, "the node records that are dated later")
+            self._publish(calendar.name_of(end))
+        if count := len(calendar.pending):
+            log.info("%d period snapshots wait until more events confirm a leap in time", count)
 
     def _calendar(self) -> Calendar:
         engine, progress = self._engine, self._progress
         period, tick = engine.settings.snapshot.period, engine.times.to_json()["tick"]
-        calendar = progress.calendar
-        is_current = progress.events == engine.ledger.events
-        if not (calendar and is_current and (calendar.period, calendar.tick) == (period, tick)):
+        if not progress.calendar or (progress.calendar.period, progress.calendar.tick) != (
+            period,
+            tick,
+        ):
             progress.calendar = Calendar(period, tick)
-            if calendar and calendar.tick == tick:
-                progress.calendar.reached = calendar.reached
-            calendar = progress.calendar
-            calendar.resume_after(engine.rows.recent_times())
-        return calendar
+        return progress.calendar
 
-    def _write(self, until: str, end: int, following: str) -> None:
-        engine = self._engine
-        if (self._folder / f"{PERIOD_PREFIX}{until}").exists() or not engine.ledger.learned:
+    def _write(self, end: int, following: str) -> None:
+        """Into the folder of pending ones."""
+        engine, until = self._engine, self._calendar().name_of(end)
+        self._discard(until)  # it may be left from before a kill
+        if (self._folder / f"{PERIOD_PREFIX}{until}").exists():
+            return
+        if engine.latest_record_date() >= engine.times.microseconds(end):
+            log.warning("No snapshot until %s: node records dated later have taken effect", until)
             return
         period = {
             "length": engine.settings.snapshot.period,
@@ -91,10 +115,31 @@ class PeriodSnapshots:
             "misdated_nodes": engine.rows.count_seen_since(end),
         }
         ending = PeriodEnd(end, {"period": period, "positions": {"before": following}})
-        contents = capture(engine, self._folder, engine.settings.snapshot, ending)
-        path = write_snapshot(self._folder, contents, until)
+        contents = capture(engine, self._pending, engine.settings.snapshot, ending)
+        write_snapshot(self._pending, contents, until, earlier_in=self._folder)
         if count := period["misdated_nodes"]:
-            log.warning("In %s, %d nodes have an event dated far ahead of the stream", path, count)
+            log.warning(
+                "Until %s, %d nodes have an event dated far ahead of the stream", until, count
+            )
+
+    def _publish_confirmed(self, *, is_last: bool = False) -> None:
+        calendar = self._calendar()
+        if calendar.pending and (reading := self._engine.watermark.read()):
+            for end in calendar.confirm(reading, is_last=is_last):
+                self._publish(calendar.name_of(end))
+                self._engine.commits.has_changes = True
+
+    def _publish(self, until: str) -> None:
+        name = PERIOD_PREFIX + until
+        if (self._pending / name).exists() and not (self._folder / name).exists():
+            with writing_in(self._folder):
+                (self._pending / name).rename(self._folder / name)
+                sync_to_disk(self._folder, self._folder.parent)
+
+    def _discard(self, until: str) -> None:
+        if (path := self._pending / f"{PERIOD_PREFIX}{until}").exists():
+            with writing_in(self._pending):
+                shutil.rmtree(path)
 
     def _require_own_folder(self) -> None:
         for snapshot in periods_in(self._folder)[-1:]:
@@ -104,8 +149,3 @@ class PeriodSnapshots:
                     f"{snapshot} was not written from this state; move {self._folder} away, "
                     "or export to another folder"
                 )
-
-
-def _rows_of(delivery: Delivery, rows: slice) -> Delivery:
-    origin = delivery.origin if isinstance(delivery.origin, str) else delivery.origin[rows]
-    return replace(delivery, origin=origin, events=delivery.events[rows])

@@ -46,11 +46,16 @@ class Contents:
 
 
 def write_snapshot(
-    folder: Path, contents: Contents, until: str | None = None, check: Check = lambda: None
+    folder: Path,
+    contents: Contents,
+    until: str | None = None,
+    check: Check = lambda: None,
+    earlier_in: Path | None = None,
 ) -> Path:
     """Publish the next snapshot in `folder`, or that of a period, and release `contents`.
 
-    `check` is called before each batch, and may raise to give up.
+    `check` is called before each batch, and may raise to give up. Earlier periods may also lie in
+    the folder `earlier_in`.
     """
     with ExitStack() as parked:
         for table in contents.embeddings, *contents.further.values():
@@ -60,7 +65,7 @@ def write_snapshot(
             further = {
                 name: _whole(each, folder, parked, check) for name, each in contents.further.items()
             }
-        with drafting(folder, until) as draft:
+        with drafting(folder, until, earlier_in) as draft:
             findings = _write_embeddings(draft, embeddings, contents.settings, check)
             for name, rows in further.items():
                 with parquet_writer(draft.path / name, _keyed_schema(rows)) as writer:

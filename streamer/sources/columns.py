@@ -25,7 +25,7 @@ _TYPE_NAMES = {
     "dst_type": ("target_type", "destination_type", "dest_type", "to_type"),
 }
 COMMON_NAMES = frozenset(_TIME_NAMES).union(*_END_NAMES, *_TYPE_NAMES.values())
-NODE_COLUMNS = ("type", "id", "features", "label")
+NODE_COLUMNS = ("type", "id", "features", "label", "timestamp")
 NOT_A_NODE = "a node record needs one id, and features or a label"
 
 
@@ -94,10 +94,12 @@ def node_columns(names: Sequence[object], book: Rulebook) -> dict[str, int]:
         return {}
     # In someone's own records, `id` and `label` may well be an event's.
     if book.is_mapped and (
-        len(found) < len(names) or not missing_columns(found, book, needs_time=False)
+        "timestamp" in found
+        or len(found) < len(names)
+        or not missing_columns(found, book, needs_time=False)
     ):
         return {}
-    others = set(plain) - {*NODE_COLUMNS, "timestamp", "event_id"}
+    others = set(plain) - {*NODE_COLUMNS, "event_id"}
     return {} if others and not book.is_for_nodes and not _names_an_end(others) else found
 
 

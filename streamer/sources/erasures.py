@@ -40,6 +40,7 @@ def erasures_of(types: pa.Array, ids: pa.Array, place: NDArray[np.int64]) -> Eve
         weight=np.ones(count, np.float32),
         place=place,
         is_removal=np.ones(count, np.bool_),
+        is_single=np.zeros(count, np.bool_),
         is_erasure=np.ones(count, np.bool_),
         starts_record=np.ones(count, np.bool_),
         event_id=repeated(None, count),

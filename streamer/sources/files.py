@@ -5,7 +5,7 @@ import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import fields
+from dataclasses import fields, replace
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any, Self
@@ -14,9 +14,20 @@ import numpy as np
 import pyarrow as pa
 
 from streamer.errors import InputError, SettingsError
-from streamer.events import MAX_TICKS, Delivery, EventBatch, NodeBatch, NodeRecords, Origin, Reject
+from streamer.events import (
+    MAX_TICKS,
+    NOT_DATED,
+    Delivery,
+    EventBatch,
+    Input,
+    NodeBatch,
+    NodeRecords,
+    Origin,
+    Reject,
+)
 from streamer.sources import parquet_format
 from streamer.sources.cells import TEXT
+from streamer.sources.cut_line import find_cut_line
 from streamer.sources.formats import PIECE_BYTES, decode, read_pieces
 from streamer.sources.positions import Recognizer
 from streamer.sources.records import Block
@@ -68,9 +79,9 @@ class FileSource:
         self.already_read = max(0, tally.records - self.unread)
         is_new = all(segment.after is None for _, segment, *_ in self._segments)
         if is_new and not self.already_read and self._recognizer.starts_like_a_known_file():
-            logger.warning(
+            logger.info(
                 "%s starts like a file that was learned before, but is shorter or differs later; "
-                "all of it is learned as a new file",
+                "the records that both have count as duplicates",
                 self._name,
             )
 
@@ -82,11 +93,13 @@ class FileSource:
 
     def __iter__(self) -> Iterator[Delivery]:
         for key, segment, selection, left in self._segments:
+            own = Input(key, self._recognizer.shared_keys(), may_be_old=True)
             for rows in chain.from_iterable(spool.in_order(selection) for spool in self._in_turn):
                 for chunk in whole_records(rows, self._chunk_rows):
                     left -= count_records(chunk)
                     positions = {key: segment.reached(key_of(chunk, -1), done=left == 0)}
-                    yield _unpacked(chunk, self._origin, positions)
+                    delivery = replace(_unpacked(chunk, self._origin, positions), input=own)
+                    yield self._cut.mended(delivery, key) if self._cut else delivery
 
     def _open(self, path: Path, times: TimeBase, positions: Mapping[str, Any]) -> Tally:
         with opened(path, self._name) as file:
@@ -94,6 +107,7 @@ class FileSource:
                 tally, draft = times.read_whole(lambda draft: self._scan(file, draft, positions))
                 self._check_earlier_rules()
                 tally.check()
+                self._cut = find_cut_line(file, self._name, self._recognizer, draft, self._book)
                 for spool in self._in_turn:
                     spool.seal()
             except OSError as error:
@@ -110,7 +124,7 @@ class FileSource:
         self._in_turn = [self._spools.enter_context(closing(Spool())) for _ in range(3)]
         nodes, others, events = self._in_turn
         self._recognizer = Recognizer(positions, self._book.digest)
-        tally = Tally(self._name)
+        tally, self.last_record_date = Tally(self._name), NOT_DATED
         for block in blocks_of(file, self._name, self._book):
             self._origin = block.records.origin
             outcome = to_events(block.records, draft, self._book)
@@ -118,6 +132,9 @@ class FileSource:
             event_rows, other_rows = _packed(block, outcome)
             node_rows = _packed_nodes(block, outcome)
             self._recognizer.add(block, event_rows, node_rows)
+            self.last_record_date = int(
+                outcome.nodes.batch.dated.max(initial=self.last_record_date)
+            )
             nodes.add(node_rows)
             others.add(other_rows)
             events.add(event_rows)

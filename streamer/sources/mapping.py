@@ -127,6 +127,7 @@ def _edges(
         weight=weight,
         place=fields.scope.record,
         is_removal=is_removal,
+        is_single=np.zeros(count, np.bool_),
         is_erasure=np.zeros(count, np.bool_),
         starts_record=np.ones(count, np.bool_),
         event_id=repeated(None, count),

@@ -57,11 +57,14 @@ class Recognizer:
         self._marks = np.union1d(ends, ends - 1)
         self._open_ends = {each.end for each in self._known.values() if each.open_end}
         self._hash = xxhash.xxh3_128()
+        self._before_open_end = self._hash.copy()
         self._lines = 0
         self._digests = {0: self._hash.hexdigest()}  # by the number of lines hashed
         self._events: dict[int, str] = {}  # digests of events, by last line
         self._first = self._end = 0  # the last lines of the first and the last record
         self._unterminated = False
+        # By the key of a segment, what its file had of a last line that goes on in this file.
+        self._cuts: dict[str, bytes] = {}
 
     def add(self, block: Block, *learned: pa.RecordBatch) -> None:
         """`learned` has the rows of the block's events, and those of its node records."""
@@ -78,6 +81,10 @@ class Recognizer:
             self._hash.update(data[offsets[hashed] : offsets[mark - before]].data)
             self._digests[mark] = self._hash.hexdigest()
             hashed = mark - before
+            if mark in self._open_ends and mark > before:
+                self._find_cuts(mark, block.content[mark - before - 1].as_py())
+            if mark + 1 in self._open_ends:
+                self._before_open_end = self._hash.copy()
             if mark in self._open_ends or block.unterminated:
                 for rows in learned:
                     self._remember_event(rows, mark)
@@ -101,6 +108,25 @@ class Recognizer:
             found.append((PREFIX + self._digests[self._end], new, Selection(covered, self._end)))
         return found
 
+    def shared_keys(self) -> frozenset[str]:
+        """Of the segments that this file begins with."""
+        known = self._known.items()
+        return frozenset(key for key, each in known if self._shared_end(key, each) is not None)
+
+    def cut_line(self) -> tuple[str, int, bytes, bool] | None:
+        """A line that gave other events when it was cut short, and has not been read whole since.
+
+        Gives the key of the segment that will read it, its number, what there was of it, and
+        whether that segment has been begun.
+        """
+        for new_key, segment, _ in self.unfinished():
+            cuts = [key for key in self._cuts if self._known[key].end == segment.start + 1]
+            if cuts:
+                key = max(cuts, key=lambda key: len(self._cuts[key]))
+                if (open_end := self._known[key].open_end) and open_end.event:
+                    return new_key, segment.start + 1, self._cuts[key], segment.after is not None
+        return None
+
     def read_by_other_rules(self) -> list[Segment]:
         return [
             segment
@@ -122,6 +148,17 @@ class Recognizer:
         if open_end.event is not None and self._events.get(segment.end) == open_end.event:
             return segment.end
         return segment.end - 1
+
+    def _find_cuts(self, number: int, line: bytes) -> None:
+        """A cut line is not stored, as it may hold an id. Its length follows from its digest."""
+        running = self._before_open_end.copy()
+        for length in range(1, len(line) - 1):
+            running.update(line[length - 1 : length])
+            ended = running.copy()
+            ended.update(b"\n")
+            key = PREFIX + ended.hexdigest()
+            if key in self._known and self._known[key].end == number:
+                self._cuts[key] = line[:length]
 
     def _remember_event(self, events: pa.RecordBatch, line: int) -> None:
         if own := events.filter(events["last_line"].to_numpy() == line).to_pylist():

@@ -55,6 +55,7 @@ class Rulebook:
         self.is_for_nodes = is_for_nodes
         mapping = settings.mapping
         self.input, self.time_format = settings.input, settings.time.format
+        self.max_ahead = settings.time.max_ahead
         self.is_mapped = bool(mapping.edges)
         self.rules = [
             Rule(

@@ -82,7 +82,7 @@ def to_events(
     is_learned[edges.place] = True
     if faults:  # Until `reject`, so that none is taken for a node record.
         is_learned[list(faults)] = True
-    nodes = find_nodes(records, fields, is_learned, book)
+    nodes = find_nodes(records, fields, is_learned, book, times)
 
     def reject(flaws: Flaws) -> None:
         """A flaw in a record that gives no edge does not matter."""
@@ -132,6 +132,7 @@ def no_events() -> EventBatch:
         weight=np.empty(0, np.float32),
         place=numbers,
         is_removal=flags,
+        is_single=flags,
         is_erasure=flags,
         starts_record=flags,
         **dict.fromkeys((*NAMES, "event_id"), repeated(None, 0)),
@@ -193,7 +194,8 @@ def _times(
         # A row's time may be local, or finer than the log's, and so sort it after its own delete.
         changed = with_dates(stamps, is_known, changes.milliseconds)
         ticks = np.minimum(ticks, times.ticks(changed, np.zeros_like(voters))[0])
-    flaws = reasons(book.timestamp, cells, outside | unreadable)
+    future = times.too_far_ahead(ticks, book.max_ahead)
+    flaws = reasons(book.timestamp, cells, future | outside | unreadable)
     if default is not None:
         ticks[is_missing] = default
     elif np.count_nonzero(is_missing):

@@ -1,8 +1,11 @@
 """Any value as bounded text, for a message."""
 
+import re
 import reprlib
 
 MAX_SHOWN_CHARACTERS = 500
+# Where a reject's reason has the record's values.
+QUOTED_OR_BRACKETED = re.compile(r'".*"|\(.*\)', re.DOTALL)
 
 # Shown on a terminal, these would move the cursor or change colours.
 _ESCAPED_CONTROLS = {code: repr(chr(code))[1:-1] for code in range(32) if chr(code) != "\t"}
@@ -25,3 +28,8 @@ def shown(value: object, limit: int = MAX_SHOWN_CHARACTERS) -> str:
             text = "..."
     text = text.translate(_ESCAPED_CONTROLS)
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def without_values(reason: str) -> str:
+    """A reject's reason for a log, which no erasure can reach."""
+    return QUOTED_OR_BRACKETED.sub("(...)", reason)

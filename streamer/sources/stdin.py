@@ -1,11 +1,13 @@
 """Events from a pipe, in the order and at the pace of their arrival."""
 
 import queue
+import secrets
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import BinaryIO, Self
 
-from streamer.events import Delivery
+from streamer.events import NOT_DATED, Delivery, Input
 from streamer.sources.formats import PIECE_BYTES, decode, read_pieces
 from streamer.sources.rulebook import DEFAULT_RULES, Rulebook
 from streamer.sources.rules import Outcome, no_events, to_events
@@ -25,6 +27,7 @@ class StreamSource:
 
     unread = None
     already_read = 0
+    last_record_date = NOT_DATED
 
     def __init__(self, stream: BinaryIO, times: TimeBase, book: Rulebook = DEFAULT_RULES) -> None:
         self._stream = stream
@@ -43,13 +46,13 @@ class StreamSource:
         self._take_arrived()  # Frees the reading thread if the queue is full.
 
     def __iter__(self) -> Iterator[Delivery]:
-        tally = Tally(NAME)
+        tally, own = Tally(NAME), Input(secrets.token_hex(8), may_be_old=True)
         for outcome in self.outcomes():
             if outcome is None:
                 yield Delivery(NAME, no_events())
                 continue
             tally.add(outcome)
-            yield outcome.delivery()
+            yield replace(outcome.delivery(), input=own)
         tally.check()
 
     def outcomes(self) -> Iterator[Outcome | None]:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -42,7 +43,8 @@ def read_erasures(node_type: object, ids: list[Any]) -> EventBatch:
 
 def candidate_rules(settings: Settings) -> Rulebook:
     """A candidate is one edge and gets one score, so it is neither mapped nor filtered."""
-    return Rulebook(Settings(time=settings.time, input=InputSettings(placeholders=())))
+    time = msgspec.structs.replace(settings.time, max_ahead="unlimited")
+    return Rulebook(Settings(time=time, input=InputSettings(placeholders=())))
 
 
 def read_candidates(

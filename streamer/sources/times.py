@@ -1,6 +1,7 @@
 """What a state's ticks mean: settled by its first input, then used in both directions."""
 
 import logging
+import time
 from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streamer.config import seconds
 from streamer.events import MAX_TICKS
 from streamer.sources.cells import Flaws, flawed
 from streamer.sources.stamps import DATE, EPOCH, MICROSECOND, NANOSECONDS_PER, NUMBER, Stamps
@@ -63,6 +65,14 @@ class TimeBase:
     @property
     def is_settled(self) -> bool:
         return self._dates is not None and (self._dates or self._unit is not None)
+
+    @property
+    def ticks_per_second(self) -> int:
+        return NANOSECONDS_PER["s"] // NANOSECONDS_PER[self._tick]
+
+    def now(self) -> int:
+        """The machine's clock, in ticks."""
+        return time.time_ns() // NANOSECONDS_PER[self._tick]
 
     def to_json(self) -> dict[str, Any]:
         return {"unit": self._unit, "tick": self._tick, "dates": self._dates, "votes": self._votes}
@@ -133,6 +143,19 @@ class TimeBase:
             "correct it, or set time.unit in a new state"
         )
         return ticks, flawed(outside, flaw)
+
+    def too_far_ahead(self, ticks: NDArray[np.int64], max_ahead: str) -> Flaws:
+        if max_ahead == "unlimited":
+            return {}
+        limit = min(self.now() + int(seconds(max_ahead) * self.ticks_per_second), MAX_TICKS)
+        return flawed(
+            ticks > limit,
+            f"is more than {max_ahead} after this machine's clock; correct it, or set "
+            "time.format, time.unit or time.max_ahead",
+        )
+
+    def microseconds[Ticks: (int, NDArray[np.int64])](self, ticks: Ticks) -> Ticks:
+        return ticks // (NANOSECONDS_PER["us"] // NANOSECONDS_PER[self._tick])
 
     def column(self, ticks: NDArray[np.int64]) -> pa.Array:
         """Ticks in the input's own terms: whole numbers of its unit, or UTC timestamps."""

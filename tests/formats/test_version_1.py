@@ -53,7 +53,7 @@ def test_a_state_goes_on_learning_and_learns_nothing_twice(state):
     before = facts["status"]
     command("run", events, "--state", state, "--no-rehearsal")
     assert status_of(state)["records"] == before["records"]
-    later = [row | {"timestamp": 2_000_000_000 + n} for n, row in enumerate(facts["candidates"])]
+    later = [row | {"timestamp": 1_790_000_000 + n} for n, row in enumerate(facts["candidates"])]
     with engine(state) as streamer:
         streamer.suspend_rehearsal()
         streamer.learn(pq.read_table(events)[1:11])  # by their event ids

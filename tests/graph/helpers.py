@@ -82,6 +82,7 @@ def batch_of(events):
         weight=np.array([event.weight for event in events], np.float32),
         place=np.arange(len(events)),
         is_removal=np.zeros(len(events), np.bool_),
+        is_single=np.zeros(len(events), np.bool_),
         is_erasure=np.zeros(len(events), np.bool_),
         starts_record=np.ones(len(events), np.bool_),
         event_id=text([None] * len(events)),
@@ -94,9 +95,13 @@ def graph_settings(seed=0, preset="hawkes", **graph):
     )
 
 
-def new_graph(**options):
-    """With decay scales that stay put, and that span every step used here."""
+def new_graph(second=10**10, **options):
+    """With decay scales that stay put, and that span every step used here.
+
+    A second has so many ticks that the watermark doubts none of those steps.
+    """
     graph = Graph(graph_settings(**options))
+    graph.watermark.ticks_per_second = second
     graph.stream["rates"] = np.geomspace(1e-1, 1e-10, DECAY_SCALES)
     graph.stream["near"], graph.stream["far"] = 0.5, 1e4
     return graph
@@ -141,3 +146,12 @@ def joined(parts):
 def assert_same_examples(first, second):
     for field, one, other in zip(Examples._fields, first, second, strict=True):
         np.testing.assert_array_equal(one, other, err_msg=field)
+
+
+def with_features(events, examples):
+    """The rows and events that have features: all but those behind a later one of their source."""
+    for row, event in enumerate(events):
+        is_behind = any(each.src == event.src and each.time > event.time for each in events[:row])
+        assert examples.vectors_only[row] == is_behind
+        if not is_behind:
+            yield row, event

@@ -1,5 +1,6 @@
 """What the graph should give, worked out slowly from the list of events that came before."""
 
+from bisect import insort
 from collections import defaultdict
 from itertools import takewhile
 
@@ -23,18 +24,24 @@ def decay(spent):
 
 
 def counter(events, time, stream):
-    """Recency, total and decayed counts, hiding the events at `time` that the list ends with."""
-    events = list(events)
-    while events and events[-1].time == time:
-        events.pop()
-    if not events:
+    """Recency, total and decayed counts, hiding the events at `time` if that is the latest."""
+    last = max((event.time for event in events), default=None)
+    seen = [event for event in events if not event.time == time == last]
+    if not seen:
         return np.zeros(COUNTER_FEATURES)
     rates = stream["rates"].astype(float)
-    decayed = np.zeros(len(rates))
-    for event, next_time in zip(events, [*(each.time for each in events[1:]), time], strict=True):
-        decayed = (decayed + event.weight) * decay(abs(next_time - event.time) * rates)
-    recency = float(stream["far"]) / (abs(time - events[-1].time) + float(stream["near"]))
-    return np.array([recency, sum(event.weight for event in events), *decayed])
+    # The decay is no exponential, so it matters in which steps a count has aged.
+    decayed, at = np.zeros(len(rates)), events[0].time
+    for event in events:
+        decayed *= decay(max(event.time - at, 0) * rates)
+        at = max(at, event.time)
+        decayed += (
+            (not event.time == time == last) * event.weight * decay((at - event.time) * rates)
+        )
+    age = abs(time - max(event.time for event in seen))
+    recency = float(stream["far"]) / (age + float(stream["near"]))
+    total = sum(event.weight for event in seen)
+    return np.array([recency, total, *decayed * decay(abs(time - at) * rates)])
 
 
 def activity(earlier, node, time, stream):
@@ -63,6 +70,10 @@ def pair_rank(earlier, src, dst, time):
 
 def _keep(entries, neighbour, time):
     """A full history gives up its oldest entry or, once half of it ties, its oldest tie."""
+    if entries and time < entries[-1][1]:
+        insort(entries, (neighbour, time), key=lambda entry: entry[1])
+        del entries[:-HISTORY_LIMIT]
+        return
     if len(entries) == HISTORY_LIMIT:
         ties = len(list(takewhile(lambda entry: entry[1] == time, reversed(entries))))
         del entries[-ties if ties >= HISTORY_LIMIT // 2 else 0]

@@ -4,9 +4,7 @@ from hypothesis import given
 from numpy.testing import assert_allclose
 
 from streamer.examples import COUNTER_FEATURES, IS_SOURCE, RECEIVED, SENT
-from streamer.graph.counters import CLOCK_WITNESSES
 from streamer.graph.graph import Graph
-from streamer.graph.layout import CLOCK_WINDOW
 from tests.graph import reference
 from tests.graph.helpers import (
     BLANK_NAME,
@@ -17,6 +15,7 @@ from tests.graph.helpers import (
     learned,
     random_stream,
     read,
+    with_features,
 )
 
 
@@ -28,7 +27,7 @@ def assert_activity(features, expected):
 @given(any_streams(count=(1, 100)))
 def test_the_counters_of_sources_and_candidates_agree_with_the_reference(events):
     graph, examples = learned(events)
-    for row, event in enumerate(events):
+    for row, event in with_features(events, examples):
         features = [examples.source_features[row], *examples.candidate_features[row]]
         for node, found in zip([event.src, *examples.candidates[row]], features, strict=True):
             assert_activity(found, reference.activity(events[:row], node, event.time, graph.stream))
@@ -43,7 +42,7 @@ def test_an_example_names_its_event_and_marks_the_source_among_candidates(events
     assert examples.candidates[:, 0].tolist() == [event.dst for event in events]
     assert examples.weight.tolist() == [event.weight for event in events]
     is_source = examples.candidates == examples.source[:, None]
-    assert (examples.candidate_features[:, :, IS_SOURCE] == is_source).all()
+    assert (examples.candidate_features[:, :, IS_SOURCE] == is_source)[~examples.vectors_only].all()
     assert not examples.candidate_features[examples.candidates == BLANK_NAME].any()
 
 
@@ -57,7 +56,7 @@ def test_no_feature_or_age_is_negative_or_infinite(events):
 
 def test_the_next_event_mends_the_recency_that_a_misdated_one_spoiled():
     def recency(times):
-        graph, _ = learned([Event(time, "u1", "view", "i1") for time in times])
+        graph, _ = learned([Event(time, "u1", "view", "i1") for time in times], second=1)
         return read(graph, [Event(50, "u1", "view", "i1")]).source_features[0, SENT]
 
     assert recency([10, 10**15]) < recency([10, 10**15, 40]) == recency([10, 40])
@@ -86,36 +85,3 @@ def test_decay_scales_lie_around_the_usual_gap():
     scales = 1 / graph.stream["rates"]
     assert (np.diff(scales) > 0).all()
     assert graph.stream["near"] < scales[0] < 1000 < scales[-1] < graph.stream["far"]
-
-
-def clock_after(times):
-    graph, _ = learned([Event(time, "u1", "view", "i1") for time in times])
-    return graph.clock_and_step()[0]
-
-
-@pytest.mark.parametrize("count", [2, 3, 10, 3 * CLOCK_WINDOW])
-def test_the_clock_is_the_latest_time_and_no_single_wrong_date_moves_it(count):
-    times = [1000 + 10 * tick for tick in range(count)]
-    assert clock_after(times) == clock_after([*times, 10**15]) == times[-1]
-
-
-@pytest.mark.parametrize("count", [3, 10, 3 * CLOCK_WINDOW])
-def test_a_late_event_does_not_turn_the_clock_back(count):
-    times = [1000 + 10 * tick for tick in range(count)]
-    assert clock_after([*times, -(10**15)]) == times[-1]
-
-
-def test_one_date_far_back_does_not_let_one_far_ahead_move_the_clock():
-    times = [10**12 + 10 * tick for tick in range(CLOCK_WINDOW)]
-    assert clock_after([*times, 0, 2 * 10**12]) == times[-1]
-
-
-def test_the_clock_follows_a_jump_that_the_bulk_of_events_makes():
-    later = [10**15 + tick for tick in range(CLOCK_WINDOW)]
-    assert clock_after([*range(100), *later]) == later[-1]
-
-
-def test_the_clock_leaps_a_long_pause_once_a_few_events_agree():
-    times, later = list(range(1000)), 10**9
-    assert clock_after(times + [later] * (CLOCK_WITNESSES - 1)) == times[-1]
-    assert clock_after(times + [later] * CLOCK_WITNESSES) == later

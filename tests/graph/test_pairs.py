@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from streamer.examples import COUNTER_FEATURES, PAIR, PAIR_OTHER_RELATIONS, PAIR_RANK, REVERSE_PAIR
 from streamer.graph.pairs import BUCKET_SIZE
 from tests.graph import reference
-from tests.graph.helpers import Event, any_streams, learned, read, streams
+from tests.graph.helpers import Event, any_streams, learned, read, streams, with_features
 
 TOTAL = 1  # within a counter's features
 LIMIT = 32
@@ -16,7 +16,7 @@ LIMIT = 32
 @given(any_streams(count=(1, 100)))
 def test_pair_counters_agree_with_the_reference(events):
     graph, examples = learned(events)
-    for row, event in enumerate(events):
+    for row, event in with_features(events, examples):
         earlier, now = events[:row], (event.time, graph.stream)
         for target, found in zip(
             examples.candidates[row], examples.candidate_features[row], strict=True

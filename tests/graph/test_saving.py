@@ -75,7 +75,7 @@ def samples(graph):
 
 def assert_alike_from_here(restored, original, events):
     assert samples(restored) == samples(original)
-    assert restored.clock_and_step() == original.clock_and_step()
+    assert restored.watermark.read() == original.watermark.read()
     assert_same_examples(learn(restored, events), learn(original, events))
 
 

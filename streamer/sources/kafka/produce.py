@@ -12,12 +12,13 @@ from kafka.errors import KafkaError
 from streamer.config import Settings
 from streamer.edge_rules import DEFAULT_RELATION, DEFAULT_TYPE
 from streamer.errors import InputError, SettingsError
-from streamer.events import EventBatch, NodeBatch
+from streamer.events import NOT_DATED, EventBatch, NodeBatch
 from streamer.sources.files import FileSource
 from streamer.sources.kafka.address import Topics
 from streamer.sources.kafka.clients import Cluster
 from streamer.sources.kafka.sending import Sender
 from streamer.sources.rulebook import Rulebook
+from streamer.sources.showing import without_values
 from streamer.sources.times import TimeBase
 
 logger = logging.getLogger(__name__)
@@ -53,6 +54,7 @@ class Node(msgspec.Struct, omit_defaults=True):
     id: str
     features: list[float] | None = None
     label: str | None = None
+    timestamp: str | None = None
 
 
 def produce(
@@ -80,7 +82,7 @@ def produce(
             sender.connect()
             for delivery in source:
                 for reject in delivery.rejects[: max(0, _MAX_REJECTS_LOGGED - rejected)]:
-                    logger.warning("Not sent: %s: %s", reject.place, reject.reason)
+                    logger.warning("Not sent: %s: %s", reject.place, without_values(reject.reason))
                 rejected += len(delivery.rejects)
                 for node in _nodes(delivery.nodes.batch) if delivery.nodes else ():
                     next(turns)
@@ -117,7 +119,8 @@ def _pace(rate: float | None) -> Iterator[None]:
 
 def _nodes(batch: NodeBatch) -> Iterator[Node]:
     columns = batch.type, batch.id, batch.features, batch.label
-    return map(Node, *(each.to_pylist() for each in columns))
+    dates = [None if each == NOT_DATED else TimeBase().date(each) for each in batch.dated.tolist()]
+    return map(Node, *(each.to_pylist() for each in columns), dates)
 
 
 def _events(batch: EventBatch, times: TimeBase) -> Iterator[Event | Erasure]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from kafka.errors import RetriableError, UnknownBrokerIdError
 
 from streamer.errors import GapError, InputError, StreamerError
-from streamer.events import Delivery, Reject
+from streamer.events import TOPICS, Delivery, Reject
 from streamer.sources.kafka.buffer import Buffer
 from streamer.sources.kafka.clients import Cluster
 from streamer.sources.kafka.connection import FETCH_WAIT_SECONDS, Connection, LayoutChangedError
@@ -25,6 +25,7 @@ from streamer.sources.kafka.positions import Partition, Position, to_stored
 from streamer.sources.kafka.registry import RegistryAwayError
 from streamer.sources.kafka.waiting import Wait
 from streamer.sources.kafka.wire import Parcel, Start, Status
+from streamer.sources.showing import without_values
 from streamer.sources.times import TimeBase
 
 logger = logging.getLogger(__name__)
@@ -156,6 +157,7 @@ class Reader:
             filtered=int(filtered.sum()),
             skipped_edges=int(rows["skipped"].sum()),
             nodes=messages.node_records(connection.partitions),
+            input=TOPICS,
         )
         offsets = {(topic, number): each.offset for (topic, number), each in moved.items()}
         parcel = Parcel(delivery, self._decoder.times.to_json(), offsets, has_more)
@@ -215,5 +217,6 @@ class Reader:
             if 2 * rejected > records:
                 raise InputError(
                     f"topic {topic}: {rejected:,} of {records:,} records were rejected, the last "
-                    f"at {example.place}: {example.reason}. That record is: {example.record}"
+                    f"at {example.place}: {without_values(example.reason)}; "
+                    "`streamer status` shows them"
                 )

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamer.config import Settings
 from streamer.errors import StreamerError
-from streamer.events import Delivery, EventBatch, NodeBatch, NodeRecords
+from streamer.events import TOPICS, Delivery, EventBatch, NodeBatch, NodeRecords
 from streamer.sources.kafka.address import Topics
 from streamer.sources.kafka.positions import Partition, from_stored
 from streamer.sources.kafka.process import ReaderProcess
@@ -122,6 +122,7 @@ def _joined(deliveries: list[Delivery]) -> Delivery:
         filtered=sum(each.filtered for each in deliveries),
         skipped_edges=sum(each.skipped_edges for each in deliveries),
         nodes=_joined_nodes(deliveries),
+        input=TOPICS,
     )
 
 

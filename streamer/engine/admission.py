@@ -1,0 +1,62 @@
+"""Which records of a delivery are learned: none twice, and none that a later removal undoes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamer.config.sections import RepeatSettings
+from streamer.engine.overlaps import Overlaps
+from streamer.engine.repeats import Repeats
+from streamer.engine.tombstones import Tombstones
+from streamer.events import NOT_DATED, Delivery, EventBatch, NodeRecords
+from streamer.kernels import Array
+from streamer.sources.times import TimeBase
+from streamer.store import Store
+
+
+class Admitted(NamedTuple):
+    rows: Array | None  # of the events; None stands for all
+    duplicates: int = 0  # this and the next count records
+    filtered: int = 0
+
+
+def _narrowed(rows: Array | None, within: Array | None) -> Array | None:
+    return rows if within is None else within if rows is None else rows[within]
+
+
+def _taken(events: EventBatch, rows: Array | None) -> EventBatch:
+    return events if rows is None else events[rows]
+
+
+class Admission:
+    def __init__(self, settings: RepeatSettings, store: Store | None, times: TimeBase) -> None:
+        self.repeats = Repeats(settings.window)
+        self.overlaps, self.tombstones = Overlaps(settings.overlap, store), Tombstones(store)
+        self.tables = *self.overlaps.tables, *self.tombstones.tables
+        self._times = times
+
+    def admit(self, delivery: Delivery) -> Admitted:
+        events = delivery.events
+        rows = self.repeats.admit(events)
+        rows = _narrowed(rows, self.overlaps.admit(_taken(events, rows), delivery.input))
+        fresh = _taken(events, rows)
+        duplicates = 0 if rows is None else events.records - fresh.records
+        if (kept := self.tombstones.admit(fresh)) is None:
+            return Admitted(rows, duplicates)
+        records = np.count_nonzero(np.unique(fresh.starts_record.cumsum()[kept]))
+        return Admitted(_narrowed(rows, kept), duplicates, fresh.records - int(records))
+
+    def admit_nodes(self, delivery: Delivery) -> NodeRecords:
+        """Less those from before their node's erasure, as one with no time in a file may be."""
+        nodes = delivery.nodes
+        assert nodes
+        if not self.tombstones.has_erasures:
+            return nodes
+        erased_at = self.tombstones.erased_at(nodes.batch.type, nodes.batch.id)
+        is_kept = [
+            time is None
+            or (dated == NOT_DATED and not delivery.input.may_be_old)
+            or (dated != NOT_DATED and dated >= self._times.microseconds(time))
+            for dated, time in zip(nodes.batch.dated.tolist(), erased_at, strict=True)
+        ]
+        return nodes[np.flatnonzero(is_kept)]

@@ -1,0 +1,62 @@
+"""A state of format version 1, read as one of version 2. Its next commit stores it so.
+
+Rows of nodes are the same in both. Version 1 had the times of its last events where version 2 has a
+watermark. The tables that version 2 adds start empty.
+"""
+
+from bisect import bisect_right
+
+import msgspec
+import numpy as np
+
+from streamer.graph.layout import STREAM
+from streamer.graph.watermark import (
+    LONG_LEAP_SECONDS,
+    LONG_TRIAL_SHARE,
+    QUORUM,
+    ROUND_EVENTS,
+    WATERMARK,
+)
+from streamer.kernels import Array
+from streamer.sources.times import TimeBase
+
+SECONDS_PER_DAY = 86_400
+
+
+def graph_arrays(stored: dict[str, Array], spill: bytes, times: TimeBase) -> dict[str, Array]:
+    """`spill` is that blob, in which version 1 kept a clock of its own for expiry."""
+    if "watermark" in stored:
+        return stored
+    stream, events = np.zeros(1, STREAM), int(stored["stream"]["events"][0])
+    for name in STREAM.names or ():
+        stream[name] = stored["stream"][name]
+    recent = stored["stream"]["recent_times"][0, :events]
+    # Version 1 took any date. With no other, the watermark starts at the next event.
+    recent = recent[recent <= times.now() + SECONDS_PER_DAY * times.ticks_per_second]
+    watermark = np.zeros(1, WATERMARK)
+    if len(recent):
+        _seed(watermark[0], sorted(recent.tolist()), events)
+        if wary := msgspec.json.decode(spill)[1]["clock"]:
+            _doubt_a_long_leap(watermark[0], wary["time"], times.ticks_per_second)
+        watermark["sources"] = min(int(stream["nodes"][0]) // 2, 2 * QUORUM)
+    return stored | {"stream": stream, "watermark": watermark}
+
+
+def _seed(state: np.void, times: list[int], events: int) -> None:
+    """The clock and the step are those of version 1, so that scores stay the same."""
+    middle = len(times) // 2
+    span = 2 * (times[middle] - times[middle // 2])
+    witnessed = times[max(middle, len(times) - 4)]
+    state["events"], state["rounds"] = events, events // ROUND_EVENTS
+    state["step"] = max(1, span // max(1, middle))
+    for position in state["now"], state["before_leap"]:
+        position["mark"], position["span"] = times[middle], span
+        position["clock"] = times[bisect_right(times, witnessed + 16 * span) - 1]
+
+
+def _doubt_a_long_leap(state: np.void, earlier: int, second: int) -> None:
+    """A few misdated events could move the clock of version 1, so that goes on trial."""
+    if state["now"]["mark"] - earlier > LONG_LEAP_SECONDS * second:
+        state["before_leap"]["mark"] = state["before_leap"]["clock"] = earlier
+        state["gap_start"], state["gap_end"] = earlier, state["now"]["mark"]
+        state["trial_end"] = int(state["events"] * (1 + LONG_TRIAL_SHARE))

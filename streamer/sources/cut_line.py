@@ -1,0 +1,60 @@
+"""A file's last line may have been cut inside a value. Once it is whole, its false event goes."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import IO
+
+import numpy as np
+import pyarrow.compute as pc
+
+from streamer.events import Delivery, EventBatch
+from streamer.sources.cells import offsets_and_bytes
+from streamer.sources.formats import decode, read_pieces
+from streamer.sources.lines import split_lines
+from streamer.sources.positions import Recognizer
+from streamer.sources.rulebook import Rulebook
+from streamer.sources.rules import to_events
+from streamer.sources.times import TimeBase
+
+
+class CutLine:
+    def __init__(self, key: str, events: EventBatch, *, is_retracted: bool) -> None:
+        self._key, self._events, self._is_retracted = key, events, is_retracted
+
+    def mended(self, delivery: Delivery, key: str) -> Delivery:
+        """The segment's first delivery takes the false events back."""
+        if key != self._key:
+            return delivery
+        if not self._is_retracted:
+            delivery, self._is_retracted = replace(delivery, retracted=self._events), True
+        events, taken = delivery.events, self._events.event_id[0]
+        if taken.is_valid and (is_line := events.place == self._events.place[0]).any():
+            # The false event has used the id up, so the true one would seem a repeat.
+            is_taken = pc.and_(is_line, pc.equal(events.event_id, taken))
+            events = events.replaced(event_id=pc.if_else(is_taken, None, events.event_id))
+        return replace(delivery, events=events)
+
+
+def find_cut_line(
+    file: IO[bytes], name: str, recognizer: Recognizer, times: TimeBase, book: Rulebook
+) -> CutLine | None:
+    """Reads the file again as it was then, since a header or a separator decides a line's sense."""
+    if not (found := recognizer.cut_line()):
+        return None
+    key, number, text, is_begun = found
+    (block,) = deque(filter(None, decode(_as_it_was(file, name, number, text), name, book)), 1)
+    outcome = to_events(block.records, times.draft(), book)
+    rows = np.flatnonzero((block.last_line[outcome.rows] == number) & ~outcome.events.is_removal)
+    return CutLine(key, outcome.events[rows], is_retracted=is_begun) if len(rows) else None
+
+
+def _as_it_was(file: IO[bytes], name: str, number: int, text: bytes) -> Iterator[bytes]:
+    file.seek(0)
+    left = number - 1
+    for lines, _ in split_lines(read_pieces(file.read, name)):
+        offsets, data = offsets_and_bytes(lines)
+        yield data[offsets[0] : offsets[min(left, len(lines))]].tobytes()
+        if (left := left - len(lines)) <= 0:
+            break
+    yield text
