@@ -6,13 +6,16 @@ snapshot is *pending*: it is published once the watermark follows, and given up 
 on instead.
 """
 
+from typing import Literal
+
 import msgspec
 import numpy as np
 
-from streamer.graph.watermark import QUORUM, Reading
+from streamer.events import MAX_TICKS
+from streamer.graph.watermark import MIN_VOTES, Reading
 from streamer.kernels import Array
 
-UNITS = {"hour": "h", "day": "D", "month": "M", "year": "Y"}
+UNITS: dict[str, Literal["h", "D", "M", "Y"]] = {"hour": "h", "day": "D", "month": "M", "year": "Y"}
 # A period that an event of the next one has ended may get this many more, and stay ended.
 STRAGGLERS = 32
 # After this many in one period, an event as far ahead as the last one ends no period.
@@ -72,11 +75,12 @@ class Calendar(msgspec.Struct):
         ends = []
         while self.pending:
             first = self.pending[0]
+            is_near = first.reached < self.end_after(first.end)
             is_passed = first.end <= reading.clock or first.reached <= reading.horizon
-            is_trusted = not reading.is_on_trial or first.end <= self.end_after(
-                reading.trusted_clock
+            is_trusted = not reading.is_on_trial or (
+                is_near and first.end <= self.end_after(reading.trusted_clock)
             )
-            if not ((is_passed and is_trusted) or (is_last and first.stragglers and is_trusted)):
+            if not (is_trusted and (is_passed or (is_last and is_near))):
                 break
             ends.append(self.pending.pop(0).end)
         return ends
@@ -90,9 +94,8 @@ class Calendar(msgspec.Struct):
         stops = self._ending(times, end, reading) | self._goes_back(times, reading)
         stops[0] = False
         if len(returning := np.flatnonzero(_is_in_gap(times, reading))):
-            stops[returning[0] + (QUORUM if reading.is_on_trial else EVENTS_BETWEEN_READINGS) :] = (
-                True
-            )
+            is_close = reading.is_on_trial or reading.gap[0] == -MAX_TICKS
+            stops[returning[0] + (MIN_VOTES if is_close else EVENTS_BETWEEN_READINGS) :] = True
         return int(stops.argmax()) or len(times)
 
     def name_of(self, end: int) -> str:
@@ -102,7 +105,8 @@ class Calendar(msgspec.Struct):
 
     def end_after(self, time: int, periods: int = 1) -> int:
         period = np.array(time, f"M8[{self.tick}]").astype(f"M8[{UNITS[self.period]}]")
-        return int((period + periods).astype(f"M8[{self.tick}]").astype(np.int64))
+        later = period + np.timedelta64(periods, UNITS[self.period])
+        return int(later.astype(f"M8[{self.tick}]").astype(np.int64))
 
     def _open_end(self, reading: Reading) -> int:
         return self.end_after(self.pending[-1].reached if self.pending else reading.clock)
@@ -119,9 +123,8 @@ class Calendar(msgspec.Struct):
         if not self.pending:
             return np.zeros(len(times), np.bool_)
         start = self.end_after(self.pending[-1].reached, 0)
-        if reading.clock >= start:
-            return _is_in_gap(times, reading)
-        goes_back: Array = (times >= self.end_after(reading.clock, 0)) & (times < start)
+        is_current = times >= self.end_after(reading.clock, 0)
+        goes_back: Array = (is_current | _is_in_gap(times, reading)) & (times < start)
         return goes_back
 
 

@@ -1,6 +1,5 @@
 """A file's last line may have been cut inside a value. Once it is whole, its false event goes."""
 
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import IO
@@ -43,7 +42,10 @@ def find_cut_line(
     if not (found := recognizer.cut_line()):
         return None
     key, number, text, is_begun = found
-    (block,) = deque(filter(None, decode(_as_it_was(file, name, number, text), name, book)), 1)
+    blocks = decode(_as_it_was(file, name, number, text), name, book)
+    block = next((each for each in blocks if each and number in each.last_line), None)
+    if block is None:
+        return None
     outcome = to_events(block.records, times.draft(), book)
     rows = np.flatnonzero((block.last_line[outcome.rows] == number) & ~outcome.events.is_removal)
     return CutLine(key, outcome.events[rows], is_retracted=is_begun) if len(rows) else None

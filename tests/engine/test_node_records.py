@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 from streamer.engine import learner, node_records, rehearsal
-from streamer.events import NodeBatch
+from streamer.events import NOT_DATED, NodeBatch
 from streamer.models.model import Model
 from streamer.snapshots.export import export
 from tests.helpers import engine, exported, shop, vectors_of
@@ -28,7 +28,12 @@ def learn_nodes(engine, nodes):
     features = column("features", pa.large_list(pa.float32()))
     engine.commits.has_changes = True
     return engine._learner.learn_nodes(
-        NodeBatch(**text, features=features, place=np.arange(len(nodes)))
+        NodeBatch(
+            **text,
+            features=features,
+            dated=np.full(len(nodes), NOT_DATED),
+            place=np.arange(len(nodes)),
+        )
     )
 
 

@@ -136,7 +136,7 @@ def test_a_new_node_in_a_reused_slot_starts_as_it_would_in_a_fresh_one():
         with engine(memory={"max_nodes": limit}) as streamer:
             streamer.learn(EVENTS)
             streamer.rehearse()
-            streamer.learn([edge(2_000_000_000, "new", "thing")])
+            streamer.learn([edge(1_790_000_000, "new", "thing")])
             streamer._learner.settle()
             slots = streamer._gate.read(lambda view: view.slots(view.node_type("item"), ["thing"]))
             tables = streamer._learner.model.tables.values()

@@ -4,9 +4,26 @@ import numpy as np
 from hypothesis import given
 from numpy.testing import assert_allclose
 
-from streamer.examples import HISTORY_LENGTH, OTHER_OUT
+from streamer.examples import (
+    HISTORY_LENGTH,
+    OTHER_OUT,
+    PAIR,
+    PAIR_RANK,
+    RECEIVED,
+    RECENCY,
+    TOTAL,
+    YOUTH,
+)
 from tests.graph import reference
-from tests.graph.helpers import BLANK_NAME, HISTORY_LIMIT, Event, learned, read, streams
+from tests.graph.helpers import (
+    BLANK_NAME,
+    HISTORY_LIMIT,
+    Event,
+    learned,
+    random_stream,
+    read,
+    streams,
+)
 
 MANY_RELATIONS = (1, 3, 7, 60)
 
@@ -46,3 +63,20 @@ def test_a_flood_of_one_relation_does_not_push_out_another():
     views = [Event(time, "u1", "view", f"i{time}") for time in range(1, 10 * HISTORY_LIMIT)]
     _, examples = learned([Event(0, "u1", "lives_in", "c1"), *views])
     assert examples.history[-1][examples.history_kind[-1] == OTHER_OUT].tolist() == ["c1"]
+
+
+def test_a_backfill_leaves_the_histories_recencies_and_ranks_of_learning_in_order():
+    old, new = (
+        random_stream(seed, 300, start=seed * 10**6, ties=0, relations=1) for seed in (1, 2)
+    )
+    asked = [event._replace(time=3 * 10**6) for event in new[-50:]]
+    graphs = [learned(each, second=1) for each in (old + new, new + old)]
+    graph, examples = graphs[1]
+    assert examples.vectors_only.tolist() == [False] * len(new) + [True] * len(old)
+    assert graph.watermark.clock() == new[-1].time
+    in_order, late = (read(each, asked) for each, _ in graphs)
+    assert (in_order.history == late.history).all()
+    columns = [PAIR + RECENCY, PAIR + TOTAL, PAIR_RANK, RECEIVED + RECENCY, RECEIVED + TOTAL, YOUTH]
+    np.testing.assert_allclose(
+        in_order.candidate_features[..., columns], late.candidate_features[..., columns], rtol=1e-5
+    )

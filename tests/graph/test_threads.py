@@ -91,6 +91,18 @@ def test_examples_and_state_are_the_same_on_any_number_of_threads(events, thread
     assert_same_examples(*(graph.read(batch_of(events)) for graph in graphs))
 
 
+def test_a_backfill_and_misdated_events_are_the_same_on_any_number_of_threads():
+    old, new, wrong = (
+        random_stream(1, 1500, nodes=60, start=start, step=10**6) for start in (0, 10**11, 10**15)
+    )
+    graphs = [graph_for(new, threads, pairs=64) for threads in (1, 4)]
+    for events in new[:1000], old[:1000] + wrong[:20] + new[1000:], old[1000:]:
+        assert_same_step(graphs, events)
+    assert graphs[1].watermark.late_events == len(old)
+    assert_same_state(*graphs)
+    assert_same_examples(*(graph.read(batch_of(new)) for graph in graphs))
+
+
 @pytest.mark.parametrize("pairs", [16, 256])
 def test_tables_of_pairs_that_double_or_overflow_within_a_block_are_read_as_they_were(pairs):
     events = random_stream(1, 6000, nodes=150, relations=2)

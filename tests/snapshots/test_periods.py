@@ -70,10 +70,10 @@ def test_periods_do_not_change_what_is_learned(daily, tmp_path):
 def test_a_run_that_fails_between_periods_goes_on_to_the_same_files(daily, tmp_path, monkeypatch):
     write = periods.write_snapshot
 
-    def fail_at_the_second(folder, rows, until):
+    def fail_at_the_second(folder, rows, until, **options):
         if until in NAMES[1]:
             raise ExportError("the disk is full")
-        return write(folder, rows, until)
+        return write(folder, rows, until, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(periods, "write_snapshot", fail_at_the_second)
