@@ -85,6 +85,20 @@ groups:
           summary: More than 1% of records are rejected.
           runbook: docs/monitoring.md#streamermanyrejects
 
+      - alert: StreamerRelationsFilling
+        expr: streamer_relations >= 0.8 * streamer_max_relations < streamer_max_relations
+        labels: {severity: warning}
+        annotations:
+          summary: The state has used 80% of its room for relations.
+          runbook: docs/monitoring.md#streamerrelationsfilling
+
+      - alert: StreamerRelationsFull
+        expr: streamer_relations >= streamer_max_relations
+        labels: {severity: critical}
+        annotations:
+          summary: The state has no room for another relation, and rejects the edges of new ones.
+          runbook: docs/monitoring.md#streamerrelationsfull
+
       # Compaction makes free space a sawtooth, so the trend counts only on a fairly full volume.
       - alert: StreamerDiskFilling
         expr: >-

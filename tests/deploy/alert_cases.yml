@@ -245,6 +245,33 @@ tests:
               summary: Erased nodes are still in the state's files.
               runbook: docs/monitoring.md#streamerpurgeoverdue
 
+  - name: ids fill the relations, which are then dropped
+    interval: 1m
+    input_series:
+      - series: streamer_relations
+        values: 4 819 820 1023 1024 4
+      - series: streamer_max_relations
+        values: 1024x5
+    alert_rule_test:
+      - {alertname: StreamerRelationsFilling, eval_time: 1m, exp_alerts: []}
+      - alertname: StreamerRelationsFilling
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The state has used 80% of its room for relations.
+              runbook: docs/monitoring.md#streamerrelationsfilling
+      - {alertname: StreamerRelationsFull, eval_time: 3m, exp_alerts: []}
+      - {alertname: StreamerRelationsFilling, eval_time: 4m, exp_alerts: []}
+      - alertname: StreamerRelationsFull
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: The state has no room for another relation, and rejects the edges of new ones.
+              runbook: docs/monitoring.md#streamerrelationsfull
+      - {alertname: StreamerRelationsFull, eval_time: 5m, exp_alerts: []}
+
   - name: a healthy daemon, with one restart and a draining backlog
     interval: 1m
     input_series:
@@ -278,6 +305,10 @@ tests:
         values: 0+995x120
       - series: streamer_records_total{outcome="rejected"}
         values: 0+5x120
+      - series: streamer_relations
+        values: 4+1x120
+      - series: streamer_max_relations
+        values: 1024x120
       - series: streamer_disk_free_bytes
         values: 9000-10x120
       - series: streamer_disk_size_bytes
