@@ -11,6 +11,7 @@ import click
 from streamer.cli.backup import backup, restore, verify
 from streamer.cli.check import check
 from streamer.cli.demo import demo
+from streamer.cli.drop_relation import drop_relation
 from streamer.cli.erase import erase
 from streamer.cli.evaluate import evaluate
 from streamer.cli.generate import generate
@@ -48,7 +49,7 @@ def _exit_at_once(code: int) -> None:
     os._exit(code)
 
 
-OTHERS = backup, restore, verify, embedding, similar, recommend, score, explain
+OTHERS = drop_relation, backup, restore, verify, embedding, similar, recommend, score, explain
 
 
 @click.group(

@@ -1,7 +1,7 @@
-"""The types, relations and meta-paths seen so far. Each keeps its id for good."""
+"""The types, relations and meta-paths seen so far. Only `drop` changes an id."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from streamer.kernels import Array
 
 log = logging.getLogger(__name__)
 
-UNKNOWN = -1
+UNKNOWN = DROPPED = -1
 _NOT_MATCHED = (
     "The meta-path %s is left to the walkers. To be matched too, it needs two or three hops "
     "between the types of a relation that has fewer than %d matched paths"
@@ -30,6 +30,13 @@ class Relation(NamedTuple):
     src_type: str
     name: str
     dst_type: str
+
+
+class Renumbering(NamedTuple):
+    """By old id, the new one or DROPPED."""
+
+    relations: Array
+    paths: Array
 
 
 def relations_in(events: EventBatch) -> tuple[list[Relation], Array]:
@@ -47,6 +54,9 @@ class Schema:
     def __init__(self, declared: Sequence[Sequence[str]], stored: Mapping[str, Any] | None) -> None:
         self._declared = [tuple(names) for names in declared]
         self.types: dict[str, int] = {}
+        # Types that have lost their relations and nodes. Ids stand in the keys of spilled nodes,
+        # so the later types cannot close up; new ones take these places instead.
+        self.unused_types: list[str] = []
         self.relations: dict[Relation, int] = {}
         self.paths: list[Path] = []
         # By relation. A path keeps its place, because the weights know its counts by that.
@@ -56,6 +66,7 @@ class Schema:
                 self.type_id(name)
             for relation in stored["relations"]:
                 self._name(Relation(*relation))
+            self.unused_types = list(stored.get("unused_types", ()))
             self.paths = [tuple(path) for path in stored["paths"]]
             self._matched = [list(map(tuple, paths)) for paths in stored["matched"]]
             before = set(map(tuple, stored["declared"]))
@@ -65,6 +76,7 @@ class Schema:
     def to_json(self) -> dict[str, Any]:
         return {
             "types": list(self.types),
+            "unused_types": self.unused_types,
             "relations": list(self.relations),
             "paths": self.paths,
             "matched": self._matched,
@@ -72,7 +84,12 @@ class Schema:
         }
 
     def type_id(self, name: str) -> int:
-        """A new type gets the next one."""
+        """A new type gets that of an unused one, or else the next."""
+        if name in self.unused_types:
+            self.unused_types.remove(name)
+        elif self.unused_types and name not in self.types:
+            old = self.unused_types.pop(0)
+            self.types = {name if each == old else each: at for each, at in self.types.items()}
         return self.types.setdefault(name, len(self.types))
 
     def plan(self, events: EventBatch) -> tuple[Array, list[Relation]]:
@@ -101,6 +118,39 @@ class Schema:
         self.paths += new
         self._extend_matched(0 if new else len(relations) - 1)
 
+    def drop(
+        self, dropped: Collection[Relation], needed_types: Collection[str]
+    ) -> tuple[Renumbering, list[str]]:
+        """Take out relations, the paths through them, and the types that are then not needed.
+
+        The other relations and paths close up, in order. Returns their new ids, and those types.
+        """
+        old_relations, old_paths, old_matched = list(self.relations), self.paths, self._matched
+        kept = [each for each in old_relations if each not in dropped]
+        self.relations = {each: number for number, each in enumerate(kept)}
+        ids = [self.relations.get(each, DROPPED) for each in old_relations]
+
+        def moved(paths: list[Path]) -> dict[Path, Path]:
+            return {
+                path: tuple(2 * ids[channel // 2] + channel % 2 for channel in path)
+                for path in paths
+                if all(ids[channel // 2] != DROPPED for channel in path)
+            }
+
+        surviving = moved(old_paths)
+        self.paths = list(surviving.values())
+        self._matched = [
+            list(moved(paths).values())
+            for paths, number in zip(old_matched, ids, strict=True)
+            if number != DROPPED
+        ]
+        path_ids = [
+            self.paths.index(surviving[p]) if p in surviving else DROPPED for p in old_paths
+        ]
+        self._add_missing_paths()
+        new_ids = Renumbering(np.array(ids, np.int64), np.array(path_ids, np.int64))
+        return new_ids, self._drop_types(needed_types)
+
     def matched_paths(self, relation: int) -> list[Path]:
         """Those whose instances are counted between a source and each candidate."""
         return self._matched[relation]
@@ -112,6 +162,22 @@ class Schema:
 
     def path_names(self) -> list[tuple[str, ...]]:
         return [tuple(self.spelled(path)) for path in self.paths]
+
+    def _add_missing_paths(self) -> None:
+        """Those that the relations would have had, if others had not taken the room."""
+        fresh = Schema(self._declared, None)
+        for relation in self.relations:
+            fresh.add(relation)
+        self.paths = list(dict.fromkeys(self.paths + fresh.paths))[:MAX_METAPATHS]
+        self._extend_matched(0)
+
+    def _drop_types(self, needed: Collection[str]) -> list[str]:
+        named = {*needed, *(end for src, _, dst in self.relations for end in (src, dst))}
+        unused = [name for name in self.types if name not in named]
+        count = 1 + max((self.types[name] for name in named), default=-1)
+        self.types = dict(list(self.types.items())[:count])
+        self.unused_types = [name for name in unused if name in self.types]
+        return unused
 
     def _declare(self, added: list[tuple[str, ...]]) -> None:
         """Take up paths that the stored schema was not given. Those that it has keep their ids."""
