@@ -7,6 +7,7 @@ import click
 from streamer.cli.display import print_counts, print_json, print_tables
 from streamer.cli.options import json_option, settings_options
 from streamer.config import resolve
+from streamer.errors import InputError
 from streamer.service.logs import printable
 
 CAUSES_SHOWN = 10
@@ -29,7 +30,8 @@ def check(
 ) -> None:
     """Show what a run would make of SOURCE, and store nothing.
 
-    It fails if no record gives an edge or a node, or if more are rejected than learned.
+    It fails if no record gives an edge or a node, if more are rejected than learned, or if SOURCE
+    passes a state's limit on relations, types or labels.
     """
     from streamer.service.dry_run import dry_run
 
@@ -38,6 +40,8 @@ def check(
         report = findings.report() | {"unseen_fields": findings.tally.unseen_fields}
         (print_json if as_json else _print_report)(report)
     findings.tally.check()
+    if findings.limit_fault:
+        raise InputError(findings.limit_fault)
 
 
 def _print_report(report: dict[str, Any]) -> None:
@@ -72,7 +76,7 @@ def _print_report(report: dict[str, Any]) -> None:
         }
     )
     if count := report["relations_past_the_limit"]:
-        click.echo(f"\n{count:,} more relations are past the limit, and a run rejects their edges.")
+        click.echo(f"\n{count:,} more relations are past the limit.")
     for path in report["unseen_fields"]:
         click.echo("\n" + printable(f"The mapping names {path}, but no record has a value there."))
     for name in report["unseen_relations"]:

@@ -92,6 +92,9 @@ def run(
         _print_summary(plan, summary, time.monotonic() - started)
         if life.signal:
             click.echo("Stopped early, with everything so far committed. Run again to go on.")
+    if summary.limit_fault:
+        log.critical("This run rejected records for a limit, as at %s", summary.limit_fault)
+        sys.exit(1)
     sys.exit(life.exit_code)
 
 

@@ -6,6 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from streamer.config import seconds
 from streamer.engine import checkpoint
 from streamer.engine.admission import Admission
@@ -13,6 +15,8 @@ from streamer.engine.checkpoint import Changes
 from streamer.engine.gate import Gate
 from streamer.engine.learner import Learner
 from streamer.engine.ledger import Ledger
+from streamer.kernels import Array
+from streamer.packed import NO_KEYS
 from streamer.sources.times import TimeBase
 from streamer.store.store import Store
 
@@ -42,6 +46,8 @@ class Committer:
         self.on_commit: Callable[[Positions], None] = lambda positions: None
         # By name, what gives a further blob for each commit. One that raises stops the commit.
         self.riders: dict[str, Callable[[], bytes]] = {}
+        # Tables that the next commit holds whole, so it deletes their other rows.
+        self.replaced_tables: set[str] = set()
         self._is_held = False
         self._durable_as_of = time.monotonic()
         self._background = ThreadPoolExecutor(1, "streamer-commit")
@@ -110,9 +116,15 @@ class Committer:
                 self._learner, self._ledger, self._times, self._admission, status
             )
         tables = {name: self._gate.stepping(runs) for name, runs in changes.tables.items()}
-        return changes._replace(tables=tables, blobs={**changes.blobs, **further})
+        deleted = {**changes.deleted, **{name: self._keys(name) for name in self.replaced_tables}}
+        return changes._replace(tables=tables, blobs={**changes.blobs, **further}, deleted=deleted)
+
+    def _keys(self, table: str) -> Array:
+        runs = self._store.rows(table) if self._store else ()
+        return np.concatenate([NO_KEYS, *(run.keys for run in runs)])
 
     def _mark_stored(self) -> None:
+        self.replaced_tables.clear()
         with self._gate.held():
             checkpoint.mark_stored(self._learner, self._admission)
 

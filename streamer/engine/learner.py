@@ -80,7 +80,7 @@ class Learner:
         self.may_rehearse = settings.rehearsal.enabled and self.model.preset.revisits_graph
         self._erased: list[Array] = []
         self.is_frozen = False  # the graph moves on, the model does not
-        self._share_schema()
+        self.share_schema()
 
     def learn(
         self, events: EventBatch, rivals: pa.Array | None = None, rows: Array | None = None
@@ -280,7 +280,7 @@ class Learner:
             stop = min(start + room, removals.next_break(start) if removals else count)
             if arriving and relation[start] == len(schema.relations):
                 self.graph.add_relation(arriving.pop())
-                self._share_schema()
+                self.share_schema()
             if arriving and (is_new := relation[start:stop] >= len(schema.relations)).any():
                 stop = start + int(is_new.argmax())
             within = removals.within(start, stop) if removals else None
@@ -383,7 +383,7 @@ class Learner:
             slots, labels = self.records.draw_labelled(size, seed, occasion)
             return Lesson(self.graph.sample(slots, occasion), self.graph.ids.types[slots], labels)
 
-    def _share_schema(self) -> None:
+    def share_schema(self) -> None:
         schema = self.graph.schema
         sizes = len(schema.relations), len(schema.paths)
         self.schema_shared = self.trainer.submit(self.model.follow_schema, *sizes)

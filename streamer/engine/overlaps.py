@@ -106,6 +106,16 @@ class Overlaps:
             self._unhashed = []
             self._append(_hash_records(events), events.time[events.starts_record], False)
 
+    def clear(self) -> None:
+        self.flush()
+        self._drop_oldest(self._count)
+        self._input, self._loaded = None, {}
+
+    def _drop_oldest(self, count: int) -> None:
+        for table in self.tables:
+            table.delete([_key(each) for each in self._pages["number"][:count]])
+        self._pages, self._count = self._pages[count : self._count].copy(), self._count - count
+
     def _turn_to(self, source: Input) -> None:
         self.flush()
         self._input, self._open = source, {}
@@ -169,10 +179,8 @@ class Overlaps:
         # A short page counts in part, which bounds the list of pages too.
         sizes = pages["records"].clip(min=PAGE_RECORDS // 16)
         if sizes.sum() > self._limit:
-            gone = int(np.count_nonzero(sizes[::-1].cumsum() - sizes[::-1] >= self._limit))
-            for table in self.tables:
-                table.delete([_key(each) for each in pages["number"][:gone]])
-            self._pages, self._count = pages[gone:].copy(), self._count - gone
+            newer = sizes[::-1].cumsum() - sizes[::-1]
+            self._drop_oldest(int(np.count_nonzero(newer >= self._limit)))
         self._pages = with_room(self._pages, self._count + 1)
         self._pages[self._count] = (
             *(number, _code(self._input.name), MAX_TICKS, -MAX_TICKS, 0, is_duplicates),

@@ -64,6 +64,10 @@ class Repeats:
         is_fresh = ~np.array(is_repeat)[events.starts_record.cumsum()]
         return None if is_fresh.all() else np.flatnonzero(is_fresh)
 
+    def clear(self) -> None:
+        self._ring, self._known = array("Q"), set()
+        self.count = self._stored_count = 0
+
     def without_repeats(self, events: EventBatch) -> EventBatch:
         return events if (rows := self.admit(events)) is None else events[rows]
 

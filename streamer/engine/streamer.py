@@ -3,7 +3,7 @@
 import logging
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from itertools import islice
 from os import PathLike
@@ -17,9 +17,11 @@ from streamer.engine import checkpoint
 from streamer.engine.admission import Admission
 from streamer.engine.committer import Committer
 from streamer.engine.device_choice import choose_device
+from streamer.engine.dropping import drop_relations
 from streamer.engine.gate import Gate
 from streamer.engine.learner import Learner
 from streamer.engine.ledger import Ledger
+from streamer.engine.limits import Limits
 from streamer.engine.node_rows import NodeRows
 from streamer.engine.opening import OpenState, log_settings, open_state, report, settings_for
 from streamer.engine.purger import Purger
@@ -29,10 +31,12 @@ from streamer.errors import SettingsError
 from streamer.events import MAX_TICKS, NOT_DATED, Delivery, EventBatch, Reject
 from streamer.graph.graph import Graph
 from streamer.graph.layout import MAX_RELATIONS
+from streamer.graph.schema import Relation, Renumbering
 from streamer.queries.answers import Embedding, Explanation, Neighbour, Recommendations
 from streamer.queries.arrays import Array
 from streamer.queries.requests import DEFAULT_K
 from streamer.queries.verbs import Queries
+from streamer.sources.positions import PREFIX as FILE_PREFIX
 from streamer.sources.rulebook import Rulebook
 from streamer.sources.tables import deliver_table, read_erasures
 from streamer.sources.times import TimeBase
@@ -117,15 +121,15 @@ class Streamer:
         """Learn an Arrow table, a DataFrame or a list of dicts, in the order of its rows.
 
         Rows are node records or events, and go through the mapping if there is one. Malformed ones
-        are logged, counted and kept in `rejects`. If most are malformed, this raises `InputError`
-        and learns nothing.
+        are logged, counted and kept in `rejects`. If most are malformed, or the rows would pass a
+        limit of the state, this raises `InputError` and learns nothing.
         """
         with self._lock:
             self._gate.check()
             if self._is_trickling:
                 self._learner.trainer.wait()
             rejected, misses = self.ledger.rejected, self.ledger.missed_erasures
-            delivery = deliver_table(events, self.times, self.rulebook)
+            delivery = deliver_table(events, self.times, self.rulebook, self.limits().require)
             self._is_trickling = len(delivery.events) <= TRICKLE_EVENTS
             self.score_and_apply(delivery, None)
             if count := self.ledger.rejected - rejected:
@@ -240,7 +244,11 @@ class Streamer:
                 **self.ledger.erasure_status(),
                 "nodes": self._learner.nodes,
                 "spilled_nodes": len(self._learner.residence),
-                "types": dict(zip(graph.schema.types, by_type, strict=True)),
+                "types": {
+                    name: count
+                    for name, count in zip(graph.schema.types, by_type, strict=True)
+                    if name not in graph.schema.unused_types
+                },
                 "relations": [relation._asdict() for relation in graph.schema.relations],
                 "metapaths": [list(names) for names in graph.schema.path_names()],
                 "clock": None if clock is None else self.times.show(clock),
@@ -360,6 +368,27 @@ class Streamer:
             self.ledger.book_erasures(turn, fresh, erased)
             self.purges.note_erasure()
             self.commits.has_changes = True
+
+    def limits(self) -> Limits:
+        """For checking one input against the state as it is now."""
+        learner = self._learner
+        return Limits(self.rulebook, learner.graph.schema.relations, learner.records.types)
+
+    def drop_relations(self, relations: Collection[Relation], record_types: bool) -> Renumbering:
+        """For an engine that is then closed: queries and metrics would go on with the old ids."""
+        with self._changing():
+            return drop_relations(self._learner, self.commits, relations, record_types)
+
+    def forget_what_was_read(self) -> None:
+        """Files and event ids count as new again. Topics keep their offsets."""
+        with self._changing():
+            self.commits.has_changes = True
+            self.commits.replaced_tables.add(checkpoint.REPEATS_TABLE)
+            self._admission.repeats.clear()
+            self._admission.overlaps.clear()
+            self.watermark.array[:] = 0  # or what is read again would be late
+            for key in [key for key in self.ledger.positions if key.startswith(FILE_PREFIX)]:
+                del self.ledger.positions[key]
 
     def rehearsing(self) -> Iterator[int]:
         """`rehearse`, yielding the steps left before each one. Stopping there loses nothing."""

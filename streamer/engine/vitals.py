@@ -31,6 +31,9 @@ class Vitals:
     def spilled_nodes(self) -> int:
         return len(self._learner.residence)
 
+    def relations(self) -> int:
+        return len(self._learner.graph.schema.relations)
+
     def node_limit(self) -> int:
         return self._learner.housekeeping.limit
 

@@ -63,6 +63,9 @@ def replay_of(
             deliveries = list(source)
         if all(delivery.events.is_removal.all() for delivery in deliveries):
             raise InputError(f"{path}: nothing to test on, because the file holds no event")
+        engine.limits().require(
+            replace(each, nodes=each.nodes and each.nodes.without_labels()) for each in deliveries
+        )
         for delivery in deliveries:
             engine.ledger.enter(0, delivery.rejects)
             if delivery.nodes:

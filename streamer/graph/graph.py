@@ -55,7 +55,7 @@ class Graph(Lodging):
         self.crew = Crew(graph_threads(settings))
         self._stage = SharedStage(self.crew, self.reading.walkers, settings.graph.history)
         self._facts = settings.facts
-        self._mirror_schema(0)
+        self.mirror_schema(0)
         self.settle_scales()
 
     def settle_scales(self) -> None:
@@ -64,7 +64,7 @@ class Graph(Lodging):
     def add_relation(self, relation: Relation) -> None:
         paths = len(self.schema.paths)
         self.schema.add(relation)
-        self._mirror_schema(0 if len(self.schema.paths) > paths else len(self.schema.relations) - 1)
+        self.mirror_schema(0 if len(self.schema.paths) > paths else len(self.schema.relations) - 1)
 
     def learn(
         self,
@@ -203,7 +203,7 @@ class Graph(Lodging):
         time, is_single = edges.time.copy(), edges.is_single.copy()
         return Removals(source, relation, target, time, is_single, NO_REMOVALS.bounds)
 
-    def _mirror_schema(self, first_changed: int) -> None:
+    def mirror_schema(self, first_changed: int) -> None:
         types, relations = self.schema.types, list(self.schema.relations)
 
         def fill(rows: Array, paths: list[Path]) -> None:

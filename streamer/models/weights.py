@@ -98,6 +98,26 @@ class Weights:
         ]
         return Named(zip([*self._shapes, *self._widths], [*shaped, *columns], strict=True))
 
+    def rewrite(
+        self,
+        rows: Array,
+        change: Callable[[Mapping[str, Tensor]], Mapping[str, Tensor]],
+        *,
+        with_moments: bool = True,
+    ) -> None:
+        """Keep these rows of the relation tables, then replace the parts that `change` returns."""
+
+        def rewritten(values: Tensor, is_changed: bool) -> Tensor:
+            parts = dict(self.named(values))
+            parts |= {name: parts[name][rows] for name in self._widths}
+            parts |= change(parts) if is_changed else {}
+            table = [torch.cat([parts[name] for name in self._widths], 1)] if self._widths else []
+            shared = [parts[name] for name in self._shapes]
+            return torch.cat([each.flatten() for each in (values[:0], *shared, *table)])
+
+        self.values = rewritten(self.values, True)
+        self._moments = torch.stack([rewritten(each, with_moments) for each in self._moments])
+
     def decay(self, gradient: Tensor, rate: float) -> None:
         """Only the weights in use, so that a rare relation keeps what it has learned."""
         decays = (gradient != 0) & (self._steps >= STEPS_WITHOUT_DECAY)

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from streamer.config import Settings
+from streamer.engine.limits import Limits
 from streamer.engine.repeats import Repeats
 from streamer.events import EventBatch, place_name
 from streamer.graph.schema import UNKNOWN, Relation, Schema, relations_in
@@ -40,10 +41,13 @@ class Findings:
         self._earliest = no_events()  # the first event of each relation, in order of time
         self._last = -NO_TIME
         self._nodes = NodeCensus()
+        self._limits = Limits(Rulebook(settings), (), {})
+        self.limit_fault: str | None = None
         self._samples: list[tuple[dict[str, Any], EventBatch]] = []
 
     def add(self, outcome: Outcome, empty_messages: int = 0) -> None:
         self.tally.add(outcome)
+        self.limit_fault = self.limit_fault or self._limits.fault_in(outcome.delivery())
         rows = self._repeats.admit(outcome.events)
         kept = np.arange(len(outcome.events)) if rows is None else rows
         events = outcome.events[kept]

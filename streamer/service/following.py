@@ -6,6 +6,7 @@ import time
 from streamer.engine.streamer import Streamer
 from streamer.service.intake import Intake
 from streamer.service.lifecycle import Lifecycle
+from streamer.service.limit_guard import LimitWatch, stop_at_limit
 from streamer.service.schedule import SnapshotSchedule
 from streamer.sources.kafka.source import KafkaSource
 
@@ -39,7 +40,7 @@ class Follower:
     ) -> None:
         """Unless `is_live`, nothing that shapes the result may depend on the wall clock."""
         self._engine, self._source, self._is_live = engine, source, is_live
-        self._intake = intake
+        self._intake, self.limit_watch = intake, LimitWatch(engine)
         self._received_at = time.monotonic()
         self._is_rehearsing = False
         self._hurry = _Every(LIVE_BATCH_SECONDS)
@@ -66,6 +67,10 @@ class Follower:
         if delivery is not None:
             if len(delivery.events) or delivery.nodes:
                 self._received_at = time.monotonic()
+            if self._is_live:
+                self.limit_watch.note(delivery)
+            else:
+                stop_at_limit(engine, delivery)
             self._intake.apply(delivery)
             if is_caught_up and self._hurry.is_due():
                 engine.hurry()
@@ -78,6 +83,7 @@ class Follower:
 
     def _log(self) -> None:
         ledger = self._engine.ledger
+        self.limit_watch.warn_if_filling()
         if ledger.rejected > self._rejects_logged and self._reject_log.is_due():
             count = ledger.rejected - self._rejects_logged
             log.warning("Rejected %d records; the last is %s", count, ledger.last_reject())

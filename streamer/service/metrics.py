@@ -91,6 +91,8 @@ def _disk(state: Path) -> Iterator[Metric]:
 
 
 def _progress(engine: "Streamer") -> Iterator[Metric]:
+    from streamer.graph.layout import MAX_RELATIONS  # which loads Numba, as the engine has by now
+
     vitals = engine.vitals
     records = _summed(((outcome,), count) for outcome, count in vitals.outcomes().items())
     yield _counter("records", "Records since the process started.", records, ["outcome"])
@@ -100,6 +102,8 @@ def _progress(engine: "Streamer") -> Iterator[Metric]:
     yield _gauge("nodes", "Nodes in the state.", vitals.nodes())
     yield _gauge("spilled_nodes", "Those of them that are not in memory.", vitals.spilled_nodes())
     yield _gauge("max_nodes", "The limit on nodes in memory.", vitals.node_limit())
+    yield _gauge("relations", "Relations in the state.", vitals.relations())
+    yield _gauge("max_relations", "The limit on them.", MAX_RELATIONS)
     meaning = "Nodes expired or erased since the process started."
     yield _counter("forgotten_nodes", meaning, vitals.forgotten_nodes())
     counts = vitals.time_counts()

@@ -77,6 +77,7 @@ class Summary:
     already_read: int
     status: dict[str, Any]
     exported: bool
+    limit_fault: str | None  # why a daemon last rejected a record for a limit of the state
 
 
 class _File(NamedTuple):
@@ -110,6 +111,7 @@ class Run:
         self.schedule: SnapshotSchedule | None = None
         self._files: list[_File] = []
         self._last_record_date = NOT_DATED
+        self._limit_fault: str | None = None
         self._first_file: Future[tuple[FileSource, TimeBase]] | None = None
 
     def why_not_healthy(self) -> str | None:
@@ -142,7 +144,7 @@ class Run:
             log_unused(engine.settings, status)
         gained = {name: status[name] - count for name, count in before.items()}
         gained["missed_erasures"] = engine.ledger.missed_erasures - misses
-        return Summary(gained, already_read, status, exported)
+        return Summary(gained, already_read, status, exported, self._limit_fault)
 
     def _list_files(self, settings: Settings, positions: Mapping[str, Any]) -> list[_File]:
         names, book = self.plan.nodes, Rulebook(settings, is_for_nodes=True)
@@ -228,6 +230,8 @@ class Run:
 
     def _learn_file(self, engine: "Streamer", intake: "Intake", file: _File) -> int:
         """Returns how many of its records had been read before."""
+        from streamer.service.limit_guard import stop_at_limit
+
         if self._life.signal:
             return 0
         with (
@@ -235,7 +239,12 @@ class Run:
             self._open(engine, file) as source,
         ):
             before = engine.ledger.records
+            if file.name != STDIN:
+                with self._life.preparing():
+                    engine.limits().require(source)
             for delivery in source:
+                if file.name == STDIN:
+                    stop_at_limit(engine, delivery)
                 intake.apply(replace(delivery, positions={**delivery.positions, **file.positions}))
                 show(engine.ledger.records - before, source.unread)
                 if self.schedule:
@@ -266,6 +275,7 @@ class Run:
         topics.mirror(engine.ledger.positions)
         follower = Follower(engine, intake, topics, is_live=self.plan.is_endless)
         follower.follow(self._life, self.schedule)
+        self._limit_fault = follower.limit_watch.fault
 
     def _finish(self, engine: "Streamer", intake: "Intake") -> bool:
         """Returns whether it exported the finished input."""

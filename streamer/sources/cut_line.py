@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -17,22 +17,18 @@ from streamer.sources.rules import to_events
 from streamer.sources.times import TimeBase
 
 
-class CutLine:
-    def __init__(self, key: str, events: EventBatch, *, is_retracted: bool) -> None:
-        self._key, self._events, self._is_retracted = key, events, is_retracted
+class CutLine(NamedTuple):
+    key: str  # of the segment that has the whole line
+    events: EventBatch
 
-    def mended(self, delivery: Delivery, key: str) -> Delivery:
-        """The segment's first delivery takes the false events back."""
-        if key != self._key:
-            return delivery
-        if not self._is_retracted:
-            delivery, self._is_retracted = replace(delivery, retracted=self._events), True
-        events, taken = delivery.events, self._events.event_id[0]
-        if taken.is_valid and (is_line := events.place == self._events.place[0]).any():
+    def mended(self, delivery: Delivery, *, is_first: bool) -> Delivery:
+        """Of that segment, whose first delivery takes the false events back."""
+        events, taken = delivery.events, self.events.event_id[0]
+        if taken.is_valid and (is_line := events.place == self.events.place[0]).any():
             # The false event has used the id up, so the true one would seem a repeat.
             is_taken = pc.and_(is_line, pc.equal(events.event_id, taken))
             events = events.replaced(event_id=pc.if_else(is_taken, None, events.event_id))
-        return replace(delivery, events=events)
+        return replace(delivery, events=events, retracted=self.events if is_first else None)
 
 
 def find_cut_line(
@@ -41,14 +37,14 @@ def find_cut_line(
     """Reads the file again as it was then, since a header or a separator decides a line's sense."""
     if not (found := recognizer.cut_line()):
         return None
-    key, number, text, is_begun = found
+    key, number, text = found
     blocks = decode(_as_it_was(file, name, number, text), name, book)
     block = next((each for each in blocks if each and number in each.last_line), None)
     if block is None:
         return None
     outcome = to_events(block.records, times.draft(), book)
     rows = np.flatnonzero((block.last_line[outcome.rows] == number) & ~outcome.events.is_removal)
-    return CutLine(key, outcome.events[rows], is_retracted=is_begun) if len(rows) else None
+    return CutLine(key, outcome.events[rows]) if len(rows) else None
 
 
 def _as_it_was(file: IO[bytes], name: str, number: int, text: bytes) -> Iterator[bytes]:

@@ -94,12 +94,15 @@ class FileSource:
     def __iter__(self) -> Iterator[Delivery]:
         for key, segment, selection, left in self._segments:
             own = Input(key, self._recognizer.shared_keys(), may_be_old=True)
+            is_first = segment.after is None
             for rows in chain.from_iterable(spool.in_order(selection) for spool in self._in_turn):
                 for chunk in whole_records(rows, self._chunk_rows):
                     left -= count_records(chunk)
                     positions = {key: segment.reached(key_of(chunk, -1), done=left == 0)}
                     delivery = replace(_unpacked(chunk, self._origin, positions), input=own)
-                    yield self._cut.mended(delivery, key) if self._cut else delivery
+                    if self._cut and self._cut.key == key:
+                        delivery, is_first = self._cut.mended(delivery, is_first=is_first), False
+                    yield delivery
 
     def _open(self, path: Path, times: TimeBase, positions: Mapping[str, Any]) -> Tally:
         with opened(path, self._name) as file:

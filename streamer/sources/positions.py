@@ -113,18 +113,17 @@ class Recognizer:
         known = self._known.items()
         return frozenset(key for key, each in known if self._shared_end(key, each) is not None)
 
-    def cut_line(self) -> tuple[str, int, bytes, bool] | None:
+    def cut_line(self) -> tuple[str, int, bytes] | None:
         """A line that gave other events when it was cut short, and has not been read whole since.
 
-        Gives the key of the segment that will read it, its number, what there was of it, and
-        whether that segment has been begun.
+        Gives the key of the segment that will read it, its number, and what there was of it.
         """
         for new_key, segment, _ in self.unfinished():
             cuts = [key for key in self._cuts if self._known[key].end == segment.start + 1]
             if cuts:
                 key = max(cuts, key=lambda key: len(self._cuts[key]))
                 if (open_end := self._known[key].open_end) and open_end.event:
-                    return new_key, segment.start + 1, self._cuts[key], segment.after is not None
+                    return new_key, segment.start + 1, self._cuts[key]
         return None
 
     def read_by_other_rules(self) -> list[Segment]:

@@ -1,7 +1,7 @@
 """Events from the tables that a Python caller holds."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -19,16 +19,25 @@ from streamer.sources.tally import Tally
 from streamer.sources.times import TimeBase
 
 
-def deliver_table(data: Any, times: TimeBase, book: Rulebook = DEFAULT_RULES) -> Delivery:
-    """The rows of an Arrow table or batch, a DataFrame or a list of dicts, in their own order."""
+def deliver_table(
+    data: Any,
+    times: TimeBase,
+    book: Rulebook = DEFAULT_RULES,
+    check: Callable[[list[Delivery]], None] = lambda deliveries: None,
+) -> Delivery:
+    """The rows of an Arrow table or batch, a DataFrame or a list of dicts, in their own order.
+
+    If `check` raises, `times` is left as it was.
+    """
     draft = times.draft()
     outcome = to_events(_records(data, "events", book, needs_time=True), draft, book)
     if outcome.rejects:
         tally = Tally("events")
         tally.add(outcome)
         tally.check_rejects()
+    check([delivery := outcome.delivery()])
     times.adopt(draft)
-    return outcome.delivery()
+    return delivery
 
 
 def read_erasures(node_type: object, ids: list[Any]) -> EventBatch:

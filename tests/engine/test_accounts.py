@@ -79,7 +79,7 @@ def test_all_rejects_are_counted_and_only_the_latest_kept(tmp_path):
         assert f"bad-1-{bad - 1}" in streamer.rejects()[-1].record
 
 
-def test_relations_past_the_limit_are_rejected_and_the_others_still_learned(tmp_path):
+def test_a_daemons_relations_past_the_limit_are_rejected_and_the_others_still_learned(tmp_path):
     events = [link(time, relation=f"r{time}") for time in range(MAX_RELATIONS + 2)]
     events[-1]["dst"] = "only-in-a-reject"
     events.append(link(len(events), relation="r0"))
@@ -88,7 +88,7 @@ def test_relations_past_the_limit_are_rejected_and_the_others_still_learned(tmp_
         scores = streamer.apply(deliver_table(events, streamer.times), rivals)
     assert np.isnan(scores).any(1).nonzero()[0].tolist() == [MAX_RELATIONS, MAX_RELATIONS + 1]
     with engine(tmp_path) as streamer:
-        streamer.learn([link(len(events), relation="one-more")])
+        streamer.apply(deliver_table([link(len(events), relation="one-more")], streamer.times))
         assert counts(streamer) == (len(events) + 1, MAX_RELATIONS + 1, 3)
         assert streamer.status()["nodes"] == 2
         assert streamer.rejects()[0].place == f"events row {MAX_RELATIONS}"

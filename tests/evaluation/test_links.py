@@ -7,7 +7,6 @@ from streamer.evaluation import protocol
 from streamer.evaluation.assessment import assess
 from streamer.evaluation.links import predict_links
 from streamer.evaluation.replay import replay_of
-from streamer.graph.layout import MAX_RELATIONS
 from tests.evaluation.helpers import PRESETS, evaluated, table_of, targets_of
 from tests.graph.helpers import random_stream
 from tests.helpers import bits_of, csv_lines, engine, shop
@@ -87,17 +86,6 @@ def test_no_scorer_beats_chance_on_random_events_that_come_in_tied_copies(tmp_pa
     for name, each in evaluated(tmp_path, events, preset=preset)["scorers"].items():
         assert each["ap"] == pytest.approx(50, abs=9), name
         assert each["mrr"] < 0.1, name
-
-
-def test_events_past_the_limit_on_relations_count_as_rejected_and_for_no_scorer(tmp_path):
-    relations = [*range(MAX_RELATIONS), *[0] * 100, "one too many"]
-    rows = np.arange(len(relations))
-    columns = {"timestamp": rows, "src": rows % 7, "dst": rows % 5}
-    figures = evaluated(tmp_path, pa.table(columns | {"relation": list(map(str, relations))}))
-    assert figures["rejected"] == 1
-    assert figures["earlier_events"] + figures["events"] == len(relations) - 1
-    assert next(iter(figures["relations"])) == "node 0 node"
-    assert "node one too many node" not in figures["relations"]
 
 
 def test_the_last_time_is_tested_when_the_quantile_falls_on_it(tmp_path):
