@@ -88,7 +88,7 @@ class DistancePreset(Preset):
         values, stored = values.requires_grad_(), self.decays.gather(slots).requires_grad_()
         log_intensity = self.intensity(weights, examples, values, decay_of(stored[:, :, 0]))
         # A blank negative only means that there was no node to draw.
-        each = logistic_losses(log_intensity, examples.candidates[:, 1:] != BLANK)
+        each = examples.weight * logistic_losses(log_intensity, examples.candidates[:, 1:] != BLANK)
 
         def to_rows(by_value: Tensor, by_decay: Tensor) -> RowSteps:
             return [

@@ -95,9 +95,9 @@ def network_losses(log_intensity: Tensor) -> Tensor:
     return logistic_losses(log_intensity) + RANKING_WEIGHT * _softmax_losses(log_intensity)
 
 
-def vector_losses(vector_term: Tensor, repeats: Tensor) -> Tensor:
+def vector_losses(vector_term: Tensor, weight: Tensor, repeats: Tensor) -> Tensor:
     """Excitation predicts a pair's later events, so the vectors learn mostly from its first."""
-    return _softmax_losses(vector_term) / (1 + repeats)
+    return _softmax_losses(vector_term) * weight / (1 + repeats)
 
 
 class Hawkes(Preset):
@@ -134,12 +134,14 @@ class Hawkes(Preset):
         """The nodes of meta-path instances are left alone: they are many, and gain little."""
         own = self._own(examples).requires_grad_()
         query, log_intensity = query_of(weights, examples, own, self.targets), None
+        weighting = examples.weight, examples.repeats
         if examples.source_features.shape[1]:
             log_intensity, term = intensity(weights, examples, query, self.targets)
-            each = network_losses(log_intensity) + vector_losses(term, examples.repeats)
+            # f is not weighted: it would predict volume, and rank bulk goods above likelier ones.
+            each = network_losses(log_intensity) + vector_losses(term, *weighting)
         else:
             term = self.targets.dots(examples.candidates, query.whole)
-            each = vector_losses(term, examples.repeats)
+            each = vector_losses(term, *weighting)
 
         def to_rows(by_own: Tensor, by_term: Tensor, by_query: Tensor) -> RowSteps:
             moved = examples.candidates * ~examples.stands_in

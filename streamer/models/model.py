@@ -38,6 +38,11 @@ def _is_sound(steps: RowSteps, further: EncodingStep | None, *others: Tensor) ->
     return torch.stack([each @ each for each in flat]).sum().isfinite()
 
 
+def _is_event(examples: Examples[Tensor]) -> Tensor:
+    """1, or 0 for a row that pads a batch."""
+    return examples.weight.sign()
+
+
 def _without_features(arrays: Examples[Array]) -> Examples[Array]:
     """Features are most of a batch's bytes."""
     return arrays._replace(
@@ -139,7 +144,7 @@ class Model:
             if further:
                 examples = examples._replace(encoded=further.sources(arrays))
             losses = self.preset.losses(self.weights.named(values), examples)
-            loss = losses.each @ examples.weight
+            loss = losses.each @ _is_event(examples)
             by_leaf = _gradients(loss, losses.leaves if is_sampled else [*losses.leaves, values])
             steps = losses.to_rows(*by_leaf[: len(losses.leaves)])
             if further:
@@ -149,12 +154,12 @@ class Model:
                     (rows,) = upload([np.flatnonzero(~arrays.vectors_only)], self.device)
                     featured = featured._replace(encoded=examples.encoded.index_select(0, rows))
                 losses = self.preset.losses(self.weights.named(values.requires_grad_()), featured)
-                loss = losses.each @ featured.weight
+                loss = losses.each @ _is_event(featured)
                 by_leaf = _gradients(loss, [values])
             elif is_sampled:
                 return outcome_of(self._descend(_is_sound(steps, further), steps, further))
             assert losses.log_intensity is not None
-            total = (featured or examples).weight.sum()
+            total = _is_event(featured or examples).sum()
             loss, by_weight = loss.detach() / total, by_leaf[-1] / total
             is_sound = _is_sound(steps, further, loss, by_weight)
             self._descend(is_sound, steps, further, by_weight)

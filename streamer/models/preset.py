@@ -18,7 +18,7 @@ RowSteps = list[tuple[RowTable, RowGradient]]
 
 
 class Losses(NamedTuple):
-    each: Tensor  # [B], differentiable in the weights and in the leaves
+    each: Tensor  # [B], with the event's weight; differentiable in shared weights and leaves
     log_intensity: Tensor | None  # [B, C]; only sure to be there for examples with features
     leaves: list[Tensor]  # all that the losses take from rows
     to_rows: Callable[..., RowSteps]  # takes the gradient of each leaf

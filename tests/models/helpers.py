@@ -108,4 +108,4 @@ def state_of(model):
 
 def row_steps(preset, weights, examples):
     losses = preset.losses(weights, examples)
-    return losses.to_rows(*torch.autograd.grad(losses.each @ examples.weight, losses.leaves))
+    return losses.to_rows(*torch.autograd.grad(losses.each.sum(), losses.leaves))

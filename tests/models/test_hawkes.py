@@ -97,7 +97,7 @@ def test_the_intensity_and_its_gradients_agree_with_the_literal_formula(form, in
 def test_the_loss_of_the_network_does_not_train_the_vectors(inputs):
     _, weights, examples, own = inputs
     log_intensity, term = intensity(weights, examples, own, filled(CpuRowTable))
-    logistic, softmax = hawkes.network_losses(log_intensity), hawkes.vector_losses(term, 0)
+    logistic, softmax = hawkes.network_losses(log_intensity), hawkes.vector_losses(term, 1, 0)
     assert torch.autograd.grad(logistic.sum(), own, allow_unused=True, retain_graph=True) == (None,)
     assert torch.autograd.grad(softmax.sum(), own)[0].any()
 
@@ -109,7 +109,7 @@ def test_the_losses_are_negative_log_likelihoods_of_candidate_zero():
     logistic = -(chances[:, 0] * (1 - chances[:, 1:]).prod(1)).log()
     ranking, softmax = (-(each[:, 0].exp() / each.exp().sum(1)).log() for each in (logits, terms))
     assert_close(hawkes.network_losses(logits), logistic + hawkes.RANKING_WEIGHT * ranking)
-    assert_close(hawkes.vector_losses(terms, repeats), softmax / (1 + repeats))
+    assert_close(hawkes.vector_losses(terms, 3, repeats), 3 * softmax / (1 + repeats))
 
 
 def test_row_gradients_are_those_of_the_literal_formula_but_for_the_instances(inputs):
@@ -122,7 +122,7 @@ def test_row_gradients_are_those_of_the_literal_formula_but_for_the_instances(in
         literal_intensity(weights, example, u[example.source], v)[:, 1]
         for example in map(examples._make, zip(*examples, strict=True))
     ]
-    loss = hawkes.vector_losses(torch.stack(terms), examples.repeats) @ examples.weight
+    loss = hawkes.vector_losses(torch.stack(terms), examples.weight, examples.repeats).sum()
     found = {preset.sources: torch.zeros_like(u), preset.targets: torch.zeros_like(v)}
     for table, step in row_steps(preset, weights, examples):
         each = step.coefficients[:, :, None] * step.directions[:, None]

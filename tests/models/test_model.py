@@ -55,6 +55,16 @@ def test_a_heavier_event_pulls_harder():
     assert pull(5) > pull(1) > pull(0.2)
 
 
+def test_the_network_learns_which_events_happen_and_not_how_heavy_they_are():
+    def network_after(weights):
+        model, examples = new_model(), random_examples(9)
+        examples.weight[:] = weights
+        model.learn(examples)
+        return model.weights.named(model.weights.values)["from_candidate"]
+
+    assert torch.equal(network_after(np.arange(1, 13)), network_after(1))
+
+
 def test_blank_rows_stay_zero():
     for name, table in train(new_model(), range(5)).tables.items():
         assert not table.values[BLANK].any(), name

@@ -112,6 +112,7 @@ def test_scores_and_the_gradients_of_all_rows_follow_the_formula(preset, seed):
 def test_the_gradients_of_both_attentions_follow_the_formula():
     model, examples = scrambled("thine"), examples_for("thine")
     _, expected, (*_, leaf) = literally("thine", model, examples)
+    expected = expected * torch.from_numpy(examples.weight)
     values = model.weights.values.clone().requires_grad_()
     losses = model.preset.losses(model.weights.named(values), tensors(examples)).each
     assert_allclose(losses.detach(), expected.detach(), rtol=1e-4)
