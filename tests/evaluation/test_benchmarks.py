@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 from pyarrow import csv
 
-from benchmarks import links, thine_tasks, vectors
+from benchmarks import links, thine_tasks, vectors, weights
 from benchmarks.partners import link_auc, partners_in, precisions
 from streamer.evaluation.assessment import assess
 from streamer.evaluation.population import Population
@@ -12,7 +12,7 @@ from tests.evaluation.helpers import table_of
 from tests.graph.helpers import Event, batch_of, random_stream
 
 
-@pytest.mark.parametrize("benchmark", [links, vectors, thine_tasks])
+@pytest.mark.parametrize("benchmark", [links, vectors, thine_tasks, weights])
 def test_a_benchmark_skips_without_the_public_sets(benchmark):
     result = CliRunner().invoke(benchmark.main, env={"STREAMER_DATA": None})
     assert (result.exit_code, "Skipped: STREAMER_DATA" in result.output) == (0, True)
