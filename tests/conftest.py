@@ -25,11 +25,10 @@ def pytest_sessionstart(session):
     """Compile once, before the workers start, so that they do not each do it."""
     if session.config.getoption("numprocesses", None):
         from streamer.config import KEYS, resolve
-        from streamer.engine.device_choice import CPU
         from streamer.engine.warm_up import warm_up
 
         for preset in KEYS["model.preset"].__origin__.__args__:
-            warm_up(resolve({"model.preset": preset, "device": "cpu"}), CPU)
+            warm_up(resolve({"model.preset": preset, "device": "cpu"}))
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -84,6 +84,7 @@ def changes(
         "graph": pack_arrays(saving.small_arrays(graph, lists)),
         "model": pack_arrays(model.small_arrays()),
         "batch": pack_arrays(learner.batch.arrays()),
+        "event_weights": learner.event_weights.to_blob(),
         "records": learner.records.to_blob(),
         "spill": msgspec.json.encode((residence.spill.by_type, learner.housekeeping.expiry)),
     }
@@ -145,6 +146,7 @@ def restore(
     except BaseException:
         learner.trainer.stop()
         raise
+    learner.event_weights.restore(store.blob("event_weights"), graph.arrays.nodes[: graph.ids.used])
     learner.residence.paging.resume()
     graph.resume(small["graph"]["returning"])
     learner.housekeeping.is_full()  # for the limit that the metrics show

@@ -14,10 +14,10 @@ from streamer.engine.warm_up import sample_events
 from streamer.errors import SettingsError
 from streamer.graph.graph import Graph
 from streamer.kernels import Array
+from streamer.models.device import CPU
 
 log = logging.getLogger(__name__)
 
-CPU = torch.device("cpu")
 # Five steps, so that the last ones replay a CUDA graph.
 CHECK_EVENTS, CHECK_NODES = 160, 24
 # Of the vectors' length. Sums are taken in another order, and training spreads the rounding.

@@ -11,6 +11,7 @@ import torch
 from streamer.config import Settings
 from streamer.engine.batching import OpenBatch
 from streamer.engine.deferred import Deferred
+from streamer.engine.event_weights import EventWeights
 from streamer.engine.foresight import Foresight
 from streamer.engine.housekeeping import Housekeeping
 from streamer.engine.node_records import MOST_WAITING, NodeRecords
@@ -67,6 +68,7 @@ class Learner:
         self.trainer = Trainer(settings.threads, device)
         self.timings = Timings()
         self.foresight = Foresight()
+        self.event_weights = EventWeights(settings)
         self.credit = RehearsalCredit()
         self.records, self.deferred = NodeRecords(), Deferred(store)
         # Deferred records that were refused when their time came, until they are booked.
@@ -303,6 +305,7 @@ class Learner:
     ) -> Examples[Array]:
         rows, one_in = self.batch.extend(events.time), self.batch.features_one_in
         with self.timings.of("graph"):
+            events = self.event_weights.relative(events)
             return self.graph.learn(events, relation, rows, rivals, one_in, within)
 
     def _add_and_score(

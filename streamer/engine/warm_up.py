@@ -16,6 +16,7 @@ from streamer.events import EventBatch
 from streamer.examples import blank_examples
 from streamer.graph.graph import Graph
 from streamer.graph.prospects import path_ends
+from streamer.models.device import CPU
 from streamer.queries.verbs import Queries
 from streamer.sources.times import TimeBase
 
@@ -32,7 +33,7 @@ def sample_events(count: int, sources: int) -> EventBatch:
     return EventBatch(numbers, name, src, name, name, dst, weight, numbers, *flags, src)
 
 
-def warm_up(settings: Settings, device: torch.device) -> None:
+def warm_up(settings: Settings, device: torch.device = CPU) -> None:
     """Take a throwaway learner through learning, rehearsal, queries, packing and spilling."""
     settings = msgspec.structs.replace(settings, ttl={})  # its types are not the user's
     events = sample_events(EVENTS, EVENTS)

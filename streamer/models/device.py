@@ -14,6 +14,7 @@ from streamer.errors import DeviceMemoryError
 
 Array = NDArray[Any]
 
+CPU = torch.device("cpu")
 # What CUDA's own allocations have, and its vectorised kernels look for.
 ALIGNMENT_BYTES = 256
 # Only torch's allocator raises OutOfMemoryError. The driver and cuBLAS allocate too.

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from streamer import StateError
-from streamer.engine.device_choice import CPU
 from streamer.engine.trainer import Trainer
+from streamer.models.device import CPU
 from tests.helpers import bits_of, engine
 from tests.service.daemon import DEADLINE_SECONDS, eventually
 
