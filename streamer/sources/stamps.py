@@ -22,6 +22,9 @@ NANOSECONDS_PER = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 # Python would take the offset of `2024-01-31+02:00` for a time of day.
 _DATE_AND_OFFSET = re.compile(r"\d{4}-\d\d-\d\d[+-]")
 _ISO_START = re.compile(r"\d{4}-\d\d-\d\d(?:.[\d:.]+(?P<zone>[Z+-])?)?")
+# By their digits. Ten digits are left out, as they are also the Unix seconds of these years.
+_COMPACT_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_COMPACT_SAMPLES = 256
 _NOT_A_TIME = (
     "is neither a number nor an ISO 8601 date; write it like 2024-01-31T12:00:00Z "
     "or set time.format, as day and month are never guessed"
@@ -61,6 +64,16 @@ def with_dates(stamps: Stamps, rows: NDArray[np.bool_], milliseconds: NDArray[np
     whole = np.where(rows, milliseconds.clip(max=MAX_TICKS // 1000) * 1000, stamps.whole)
     fraction = None if stamps.fraction is None else np.where(rows, 0, stamps.fraction)
     return Stamps(np.where(rows, DATE, stamps.form).astype(np.int8), whole, fraction)
+
+
+def compact_date_format(numbers: NDArray[np.int64]) -> str | None:
+    """The format in which most of the numbers are dates of 1900 to 2099, as 20240131 is."""
+    texts = list(map(str, numbers[:: 1 + len(numbers) // _COMPACT_SAMPLES].tolist()))
+    for digits, format in _COMPACT_FORMATS.items():
+        fitting = [text for text in texts if len(text) == digits and text[:2] in ("19", "20")]
+        if 2 * sum(_microseconds(text, format) is not None for text in fitting) > len(texts):
+            return format
+    return None
 
 
 def _from_format(text: pa.Array, format: str) -> Stamps:

@@ -11,9 +11,18 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamer.config import seconds
+from streamer.errors import InputError
 from streamer.events import MAX_TICKS
 from streamer.sources.cells import Flaws, flawed
-from streamer.sources.stamps import DATE, EPOCH, MICROSECOND, NANOSECONDS_PER, NUMBER, Stamps
+from streamer.sources.stamps import (
+    DATE,
+    EPOCH,
+    MICROSECOND,
+    NANOSECONDS_PER,
+    NUMBER,
+    Stamps,
+    compact_date_format,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -126,6 +135,8 @@ class TimeBase:
             is_telling = (stamps.form == NUMBER) & ~is_zero & (sizes < MAX_TICKS)
             is_date = stamps.form == DATE
             rows = np.flatnonzero(voters & (is_telling | is_date))
+            if self._unit is None and not any(self._votes[:_DATE_VOTE]):
+                _refuse_compact_dates(stamps.whole[voters & is_telling])
             open_rows = self._vote(rows, np.where(is_date, _DATE_VOTE, suggested))
         unit = self._unit or self.unit
         ticks, outside = self._scaled(stamps, unit)
@@ -241,3 +252,12 @@ class TimeBase:
         if stamps.fraction is not None and scale > 1:
             ticks += np.rint(stamps.fraction * scale).astype(np.int64)
         return ticks, (whole <= low // scale) | (whole >= high // scale)
+
+
+def _refuse_compact_dates(numbers: NDArray[np.int64]) -> None:
+    """As numbers, they would keep their order but not their distances."""
+    if format := compact_date_format(numbers):
+        raise InputError(
+            f'the timestamps may be dates or numbers; set time.format = "{format}" if they are '
+            "dates, or else time.unit"
+        )

@@ -167,3 +167,34 @@ def test_a_date_reads_the_same_alone_as_in_any_company(stamps):
     alone = [deliver([each], TimeBase()).events.time[0] for each in stamps]
     assert deliver(stamps, TimeBase()).events.time.tolist() == alone
     assert deliver([1_706_702_400, *stamps], TimeBase()).events.time[1:].tolist() == alone
+
+
+@pytest.mark.parametrize("kind", [int, str, float])
+@pytest.mark.parametrize(
+    ("stamp", "format", "tick"),
+    [
+        (20240131, "%Y%m%d", NOON - 12 * 3600 * 10**6),
+        (202401311200, "%Y%m%d%H%M", NOON),
+        (20240131120000, "%Y%m%d%H%M%S", NOON),
+    ],
+)
+def test_first_numbers_that_may_be_dates_are_refused_until_a_setting_decides(
+    kind, stamp, format, tick
+):
+    stamps, times = [kind(stamp)] * 2, TimeBase()
+    with pytest.raises(InputError, match=f'time.format = "{format}".*time.unit'):
+        deliver([*stamps, 0, 99991231], times)
+    assert deliver(stamps, times, time={"format": format}).events.time.tolist() == [tick] * 2
+    assert deliver(stamps, TimeBase("us")).events.time.tolist() == [stamp] * 2
+
+
+def test_a_file_of_such_dates_is_refused(reader):
+    with pytest.raises(InputError, match=r"time\.format"):
+        reader.read("timestamp,src,dst\n20240131,a,b\n20240201,a,c\n")
+
+
+def test_a_count_that_passes_through_such_numbers_is_read():
+    assert len(deliver(list(range(20240101, 20250101, 7)), TimeBase()).events) == 1429
+    times = TimeBase()
+    deliver([20240099], times)
+    assert deliver([20240101], times).events.time.tolist() == [20240101 * 10**6]
