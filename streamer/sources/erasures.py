@@ -9,9 +9,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamer.edge_rules import DEFAULT_RELATION, FieldPath, Keys
+from streamer.errors import SettingsError
 from streamer.events import EventBatch
 from streamer.sources.cells import TEXT, Flaws, flawed
-from streamer.sources.debezium import OP_FIELD
+from streamer.sources.debezium import KIND_FIELDS, OP_FIELD, is_about_origin
 from streamer.sources.fields import Fields
 from streamer.sources.rulebook import Rule, Rulebook
 from streamer.sources.scopes import TOO_MANY_EDGES
@@ -44,6 +45,7 @@ def erasures_of(types: pa.Array, ids: pa.Array, place: NDArray[np.int64]) -> Eve
         is_erasure=np.ones(count, np.bool_),
         starts_record=np.ones(count, np.bool_),
         event_id=repeated(None, count),
+        row_key=np.zeros(count, np.int64),
     )
 
 
@@ -60,13 +62,15 @@ def map_erasures(
     reasons: Flaws = {}
     by_rule = [0] * len(book.rules)
     for index, rule in book.erasing.items():
-        if are_old_rows and all(path.text != OP_FIELD for path, _ in rule.where):
+        if are_old_rows and all(path.text not in KIND_FIELDS for path, _ in rule.where):
             continue
         asking = _asking(root, rule)
         if "op" in rule.fields and not len(asking):
             continue
         is_asked[asking] = True
         named, flaws = _named(root, records, rule, book)
+        if len(named):
+            _require_a_kind_of_change(index, rule)
         parts.append(named)
         reasons, by_rule[index] = flaws | reasons, len(named)
     if not parts:
@@ -75,6 +79,17 @@ def map_erasures(
     is_asked[events.place] = False
     unanswered = flawed(is_asked & records, NO_RULE if book.is_mapped else NO_NODE)
     return Erasures(events, unanswered | reasons, by_rule)
+
+
+def _require_a_kind_of_change(index: int, rule: Rule) -> None:
+    """A rule that names only a table may be meant for its deletes, and would erase every row."""
+    filters = [path for path, _ in (*rule.where, *rule.unless)]
+    if "op" not in rule.fields and filters and all(map(is_about_origin, filters)):
+        raise SettingsError(
+            f"rule {index + 1} of mapping.edges would erase a node for each row that is inserted. "
+            f'To its `where`, add {OP_FIELD} = "d" to erase when a row is deleted, or '
+            f'{OP_FIELD} = ["c", "r"] if each row is a request to erase'
+        )
 
 
 def _asking(root: Fields, rule: Rule) -> NDArray[np.int64]:

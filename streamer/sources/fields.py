@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamer.edge_rules import FieldPath, Keys
@@ -22,6 +24,8 @@ from streamer.sources.values import (
 )
 
 _MAX_SHOWN_VALUE = 60
+# How exports write a missing value. As an event id, one would make repeats of all such records.
+_WRITTEN_NULLS = ("NULL", "\\N", "None", "nan", "NaN", "NA", "N/A", "#N/A")
 
 Paths = tuple[FieldPath, ...]
 
@@ -71,6 +75,14 @@ class Fields:
             return self._names[key]
         names = self._names[key] = self._read_names(paths, are_ids)
         return names
+
+    def event_ids(self, paths: Paths) -> tuple["pa.Array | None", Flaws]:
+        """Null where a row has none."""
+        if (names := self.names(paths, are_ids=True)) is None:
+            return None, {}
+        ids, is_blank, flaws = names
+        is_void = is_among(ids, _WRITTEN_NULLS) | (False if is_blank is None else is_blank)
+        return pc.if_else(is_void, None, ids) if np.count_nonzero(is_void) else ids, flaws
 
     def ops(self, paths: Paths) -> Ops | None:
         if paths not in self._ops:

@@ -19,6 +19,10 @@ from streamer.sources.scopes import MAX_EDGES, TOO_MANY_EDGES
 from streamer.sources.values import LEAST_WEIGHT, repeated
 
 NAMES = ("src_type", "src", "relation", "dst_type", "dst")
+_UNHEEDED_OP = (
+    "the record's op is remove or erase, but no rule of mapping.edges reads it; give the rule "
+    'op = { field = "op" }, or name op in a `where` or `unless`'
+)
 _NO_EDGES = erasures_of(repeated(None, 0), repeated(None, 0), np.empty(0, np.int64))
 
 
@@ -75,7 +79,23 @@ def map_edges(
     if len(edges) > MAX_EDGES:
         crowded = np.flatnonzero(np.bincount(edges.place) > MAX_EDGES)
         reasons |= dict.fromkeys(crowded.tolist(), TOO_MANY_EDGES)
+    if book.unread_op and not are_old_rows:
+        reasons = _unheeded_ops(root, records, edges, book) | reasons
     return Mapped(_weighted(edges, book.weights), reasons, skipped, by_rule)
+
+
+def _unheeded_ops(
+    root: Fields, records: NDArray[np.bool_], edges: EventBatch, book: Rulebook
+) -> Flaws:
+    """Where no rule reads a record's own `op`, it must not be learned as its opposite, or lost."""
+    if (ops := root.ops(book.unread_op)) is None:
+        return {}
+    adds, removes, erases = (
+        np.bincount(edges.place[rows], minlength=len(records)) > 0
+        for rows in (~edges.is_removal, edges.is_removal, edges.is_erasure)
+    )
+    is_unheeded = (ops.is_erasure & ~erases) | (ops.is_removal & adds & ~removes)
+    return flawed(records & is_unheeded, _UNHEEDED_OP)
 
 
 def _neither_edges_nor_erasures(
@@ -131,6 +151,7 @@ def _edges(
         is_erasure=np.zeros(count, np.bool_),
         starts_record=np.ones(count, np.bool_),
         event_id=repeated(None, count),
+        row_key=np.zeros(count, np.int64),
         **texts,
     )
     return edges, np.any(blanks, axis=0) if blanks else None, weight_flaws | flaws | op_flaws

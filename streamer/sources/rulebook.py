@@ -17,6 +17,7 @@ from streamer.edge_rules import (
     conditions,
     parse_paths,
 )
+from streamer.sources import debezium
 
 _OWN_COLUMNS = EdgeRule(
     src="src",
@@ -94,7 +95,18 @@ class Rulebook:
             *(path for rule in mapping.edges for path in rule.paths()),
             *parse_paths(mapping.event_id),
         )
-        self.columns = tuple(dict.fromkeys(name for path in paths for name in columns_of(path)))
+        reads_op = any(path.text.lower() == "op" for path in paths)
+        self.unread_op = () if reads_op else parse_paths("op")
+        # Rules for edges that ask for the kind of a change deal with flattened rows themselves.
+        self.reads_flattened = all(
+            path.text not in debezium.KIND_FIELDS
+            for rule in mapping.edges
+            for path in (() if rule.op == "erase" else rule.paths())
+        )
+        columns = [name for path in (*paths, *self.unread_op) for name in columns_of(path)]
+        columns += debezium.FLATTENED_FIELDS if self.reads_flattened else ()
+        columns += () if self.is_mapped else (debezium.ROW_FIELD,)
+        self.columns = tuple(dict.fromkeys(columns))
         # Of all that decides which records give events, and at which times.
         decisive = msgspec.json.encode([mapping, self.input, self.time_format], order="sorted")
         self.digest = xxhash.xxh3_64_hexdigest(decisive)

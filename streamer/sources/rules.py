@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamer.events import MAX_TICKS, Delivery, EventBatch, NodeRecords, Reject, place_name
-from streamer.sources import debezium
 from streamer.sources.cells import TEXT, Flaws, flawed
+from streamer.sources.changes import map_records, with_flattened_rows
 from streamer.sources.fields import Fields, label, reasons
-from streamer.sources.mapping import NAMES, Mapped, map_edges
+from streamer.sources.mapping import NAMES
 from streamer.sources.nodes import NO_NODES, FoundNodes, find_nodes
 from streamer.sources.records import Records
 from streamer.sources.rulebook import Rulebook
@@ -19,11 +18,9 @@ from streamer.sources.scopes import Scope
 from streamer.sources.showing import shown
 from streamer.sources.stamps import MISSING, read_stamps, with_dates
 from streamer.sources.times import TimeBase
-from streamer.sources.values import is_among, repeated
+from streamer.sources.values import repeated
 
 NO_TIME = MAX_TICKS
-# How exports write a missing value. As an event id, one would make repeats of all such records.
-_WRITTEN_NULLS = ("NULL", "\\N", "None", "nan", "NaN", "NA", "N/A", "#N/A")
 
 
 @dataclass(frozen=True)
@@ -75,8 +72,9 @@ def to_events(
         nothing = np.empty(0, np.int64)
         by_rule = [0] * len(book.rules)
         return Outcome(records, no_events(), nothing, {}, nothing, nothing, by_rule, book)
+    records = with_flattened_rows(records, book)
     fields = Fields(Scope(records.columns, count), book, records.separator)
-    edges, faults, skipped, edges_by_rule = _mapped(records, fields, book)
+    edges, faults, skipped, edges_by_rule = map_records(records, fields, book)
     faults |= records.undecoded
     is_learned = np.zeros(count, np.bool_)
     is_learned[edges.place] = True
@@ -135,34 +133,16 @@ def no_events() -> EventBatch:
         is_single=flags,
         is_erasure=flags,
         starts_record=flags,
+        row_key=numbers,
         **dict.fromkeys((*NAMES, "event_id"), repeated(None, 0)),
     )
 
 
-def _mapped(records: Records, fields: Fields, book: Rulebook) -> Mapped:
-    if (changes := records.changes) is None:
-        return map_edges(fields, np.ones(len(records), np.bool_), book)
-    after = map_edges(fields, changes.adds, book)
-    old_rows = fields.of(Scope(records.before, len(records)))
-    before = map_edges(old_rows, changes.removes, book, are_old_rows=True)
-    return Mapped(
-        debezium.net_edges(before.edges, after.edges),
-        before.reasons | after.reasons,
-        np.where(changes.adds, after.skipped, before.skipped),
-        np.add(before.edges_by_rule, after.edges_by_rule).tolist(),
-    )
-
-
 def _event_ids(records: Records, fields: Fields, book: Rulebook) -> tuple["pa.Array | None", Flaws]:
-    if (names := fields.names(book.event_id, are_ids=True)) is None:
-        return None, {}
-    ids, is_blank, flaws = names
-    is_void = is_among(ids, _WRITTEN_NULLS) | (False if is_blank is None else is_blank)
-    if np.count_nonzero(is_void):
-        ids = pc.if_else(is_void, None, ids)
+    ids, flaws = fields.event_ids(book.event_id)
     if changes := records.changes:
-        texts = enumerate(ids.to_pylist())
-        ids = pa.array([text and changes.identity(row, text) for row, text in texts], TEXT)
+        keys = [None] * len(records) if ids is None else ids.to_pylist()
+        ids = pa.array([changes.identity(row, key) for row, key in enumerate(keys)], TEXT)
     return ids, flaws
 
 

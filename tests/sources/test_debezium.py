@@ -81,9 +81,38 @@ def test_a_change_made_again_in_the_same_instant_is_no_repeat():
     assert first == retried != second
 
 
-def test_an_edge_that_the_row_still_gives_is_not_removed():
+def test_an_update_removes_only_the_copies_of_an_edge_that_the_row_has_lost():
     before, after = OLD | {"tags": ["a", "a", "b"]}, OLD | {"tags": ["a"]}
-    assert edges_of(deliver([change("u", before, after)]).events) == ["-p tag b"]
+    events = deliver([change("u", before, after)]).events
+    assert (edges_of(events), events.is_single.all()) == (["-p tag a", "-p tag b"], True)
+
+
+@pytest.mark.parametrize(
+    ("before", "is_rejected"),
+    [
+        ({"id": 1}, True),
+        ({"id": 1, "user": None, "item": None, "at": None}, True),
+        ({"id": 1, "user": "", "item": "", "at": 0}, True),
+        ({"id": 1, "user": 0, "item": 0, "at": 0}, True),
+        ({"id": 1, "user": 0, "item": 0, "at": 1000}, False),
+        ({"id": 1, "user": None, "item": "tea", "at": 1000}, False),  # a guest's order
+        ({"id": 1, "name": "another table"}, False),
+    ],
+)
+def test_a_delete_with_only_its_rows_key_is_rejected(before, is_rejected):
+    book = rulebook(mapping={"timestamp": "at", "edges": [{"src": "user", "dst": "item"}]})
+    rows = [change("c", None, {"user": "ann", "item": "tea", "at": 5}), change("d", before, None)]
+    rejects = deliver_table(rows, TimeBase("s"), book).rejects
+    assert ["REPLICA IDENTITY FULL" in each.reason for each in rejects] == [True] * is_rejected
+
+
+def test_rules_that_read_the_mark_of_a_flattened_delete_decide_alone():
+    rule = {"src": "id", "dst": "category"}
+    kept, gone = {"unless": {"__deleted": True}}, {"where": {"__deleted": True}, "op": "remove"}
+    rows = [OLD | {"__deleted": mark} for mark in ("false", "true")]
+    for rules, expected in ([kept], ["p link tea"]), ([kept, gone], ["p link tea", "-p link tea"]):
+        book = rulebook(mapping={"timestamp": "created", "edges": [rule | own for own in rules]})
+        assert edges_of(deliver_table(rows, TimeBase(), book).events) == expected
 
 
 def test_a_file_never_sorts_an_insert_after_its_delete(reader):

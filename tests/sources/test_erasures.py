@@ -134,8 +134,8 @@ def test_a_database_delete_erases_only_by_a_rule_that_asks_for_deletes():
     rules = (
         {"where": {"__source.table": "users", "__op": "d"}, "src": "id", "op": "erase"},
         {"where": {"__source.table": "users", "closed": True}, "src": "id", "op": "erase"},
-        {"where": {"__source.table": "requests"}, "src": "user", "op": "erase"},
-        {"src": "id", "dst": "town"},
+        {"where": {"__source.table": "requests", "__op": "c"}, "src": "user", "op": "erase"},
+        {"where": {"__source.table": "users"}, "src": "id", "dst": "town"},
     )
     ann, bob = {"id": "ann", "town": "Ely"}, {"id": "bob", "town": "Rye"}
     rows = [
@@ -149,6 +149,34 @@ def test_a_database_delete_erases_only_by_a_rule_that_asks_for_deletes():
     delivery = deliver(rows, *rules)
     assert acts(delivery.events) == ["ann>Ely", "node ann", "node bob", "node cy"]
     assert (delivery.filtered, delivery.rejects) == (2, [])
+
+
+def test_a_rule_that_names_only_a_table_must_say_which_changes_erase():
+    rule = {"where": {"__source.table": "users"}, "src": "id", "op": "erase"}
+    with pytest.raises(SettingsError, match=r'rule 1 of mapping\.edges.*__op = "d"'):
+        deliver([change("users", "r", None, {"id": "ann"})], rule)
+
+
+@pytest.mark.parametrize("mark", [{"__deleted": True}, {"__op": "d"}])
+def test_a_flattened_delete_erases_by_a_rule_that_asks_for_it_and_adds_nothing(mark):
+    rules = {"where": mark, "src": "id", "op": "erase"}, {"src": "id", "dst": "town"}
+    events = deliver([{"timestamp": 1, "id": "ann", "town": "Ely"} | mark], *rules).events
+    assert (acts(events), events.is_removal.all()) == (["ann>Ely", "node ann"], True)
+
+
+@pytest.mark.parametrize("write", [as_csv, as_parquet, lambda rows: json_lines(rows).encode()])
+def test_an_op_that_no_rule_reads_is_neither_lost_nor_learned_as_an_edge(reader, write):
+    others = [EDGE | {"op": op} for op in ("add", "click", None)]
+    rows = [EDGE | {"op": "remove"}, EDGE | {"op": "erase"}, ERASURE, *others]
+    reader.configure(mapping={"edges": [{"src": "src", "dst": "dst"}]})
+    assert len(reader.read(write(rows))) == len(others)
+    assert ['op = { field = "op" }' in each.reason for each in reader.rejects] == [True] * 3
+
+
+def test_an_op_may_mean_something_else_where_the_rules_say_so():
+    row, rule = EDGE | {"op": "remove", "kind": "gone"}, {"src": "src", "dst": "dst"}
+    for own in {"relation": {"field": "op"}}, {"op": "remove"}, {"where": {"kind": "view"}}:
+        assert deliver([row], rule | own).rejects == []
 
 
 def test_an_erasure_repeats_only_the_very_same_erasure():

@@ -13,6 +13,7 @@ from streamer.config import Settings
 from streamer.edge_rules import DEFAULT_RELATION, DEFAULT_TYPE
 from streamer.errors import InputError, SettingsError
 from streamer.events import NOT_DATED, EventBatch, NodeBatch
+from streamer.sources.debezium import ROW_FIELD
 from streamer.sources.files import FileSource
 from streamer.sources.kafka.address import Topics
 from streamer.sources.kafka.clients import Cluster
@@ -39,6 +40,7 @@ class Event(msgspec.Struct, omit_defaults=True):
     weight: float | None = None
     op: str | None = None
     event_id: str | None = None
+    row_key: int = msgspec.field(default=0, name=ROW_FIELD)
 
 
 class Erasure(msgspec.Struct, omit_defaults=True):
@@ -128,7 +130,7 @@ def _events(batch: EventBatch, times: TimeBase) -> Iterator[Event | Erasure]:
     weights = [None if weight == 1 else weight for weight in batch.weight.tolist()]
     ops = ["remove" if is_removal else None for is_removal in batch.is_removal.tolist()]
     columns = [*(each.to_pylist() for each in names), weights, ops, _event_ids(batch)]
-    events = map(Event, times.values(batch.time), *columns)
+    events = map(Event, times.values(batch.time), *columns, batch.row_key.tolist())
     for each, is_erasure in zip(events, batch.is_erasure.tolist(), strict=True):
         if is_erasure:
             yield Erasure(each.timestamp, "erase", each.src_type, each.src, each.event_id)

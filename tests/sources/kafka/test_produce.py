@@ -10,6 +10,7 @@ from streamer.sources.kafka.address import parse_topics
 from streamer.sources.kafka.produce import produce
 from streamer.sources.times import TimeBase
 from tests.sources.kafka.helpers import read_all
+from tests.sources.reading import json_lines
 
 
 @pytest.fixture
@@ -99,3 +100,19 @@ def test_a_mapped_records_edges_are_sent_with_their_op_and_ids_of_their_own(brok
     assert produce(tmp_path / "orders", parse_topics([url]), settings) == (2, 0)
     run = read_all(url)
     assert (run.column("event_id"), run.column("is_removal")) == (["o", "o#1"], [True, True])
+
+
+def test_a_databases_changes_mean_what_they_did_in_the_file(broker, tmp_path):
+    row, path = {"timestamp": 1, "src": "ann", "dst": "tea"}, tmp_path / "changes"
+    path.write_text(
+        json_lines(
+            {"op": op, side: row, "source": {"ts_ms": 5000}}
+            for op, side in [("r", "after"), ("d", "before")]
+        )
+    )
+    url = broker.url(broker.create_topic())
+    assert send(path, url) == (2, 0)
+    run = read_all(url)
+    with FileSource(path, TimeBase(), {}) as source:
+        [keys] = [delivery.events.row_key.tolist() for delivery in source]
+    assert (run.column("is_single"), run.column("row_key")) == ([False, True], keys)
