@@ -35,6 +35,7 @@ def deliveries(stream: SpeedStream) -> Iterator[EventBatch]:
             place=np.arange(count),
             is_removal=np.zeros(count, np.bool_),
             is_single=np.zeros(count, np.bool_),
+            row_key=np.zeros(count, np.int64),
             is_erasure=np.zeros(count, np.bool_),
             starts_record=np.ones(count, np.bool_),
             event_id=pa.nulls(count, pa.large_string()),

@@ -79,6 +79,9 @@ class EventBatch(_Columns):
     is_erasure: NDArray[np.bool_]
     starts_record: NDArray[np.bool_]
     event_id: pa.Array  # with the first event of a record that has one; otherwise null
+    # Names the database row behind the event, or is 0: see sources/row_keys.py. Once admitted, a
+    # single removal has here how many rows its edge had, if that is known.
+    row_key: NDArray[np.int64]
 
     @property
     def records(self) -> int:

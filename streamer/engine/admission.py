@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.config.sections import RepeatSettings
+from streamer.engine.live_rows import LiveRows
 from streamer.engine.overlaps import Overlaps
 from streamer.engine.repeats import Repeats
 from streamer.engine.tombstones import Tombstones
@@ -15,6 +16,7 @@ from streamer.store import Store
 
 
 class Admitted(NamedTuple):
+    events: EventBatch  # the delivery's, as they are to be learned
     rows: Array | None  # of the events; None stands for all
     duplicates: int = 0  # this and the next count records
     filtered: int = 0
@@ -28,11 +30,20 @@ def _taken(events: EventBatch, rows: Array | None) -> EventBatch:
     return events if rows is None else events[rows]
 
 
+def _records_lost(events: EventBatch, rows: Array | None, kept: Array | None) -> int:
+    if kept is rows:
+        return 0
+    records = events.starts_record.cumsum()
+    before = records if rows is None else records[rows]
+    return int(np.count_nonzero(np.setdiff1d(before, records[kept])))
+
+
 class Admission:
     def __init__(self, settings: RepeatSettings, store: Store | None, times: TimeBase) -> None:
         self.repeats = Repeats(settings.window)
         self.overlaps, self.tombstones = Overlaps(settings.overlap, store), Tombstones(store)
-        self.tables = *self.overlaps.tables, *self.tombstones.tables
+        self.live_rows = LiveRows(store)
+        self.tables = *self.overlaps.tables, *self.tombstones.tables, self.live_rows.table
         self._times = times
 
     def admit(self, delivery: Delivery) -> Admitted:
@@ -41,10 +52,10 @@ class Admission:
         rows = _narrowed(rows, self.overlaps.admit(_taken(events, rows), delivery.input))
         fresh = _taken(events, rows)
         duplicates = 0 if rows is None else events.records - fresh.records
-        if (kept := self.tombstones.admit(fresh)) is None:
-            return Admitted(rows, duplicates)
-        records = np.count_nonzero(np.unique(fresh.starts_record.cumsum()[kept]))
-        return Admitted(_narrowed(rows, kept), duplicates, fresh.records - int(records))
+        allowed = _narrowed(rows, self.tombstones.admit(fresh))
+        events, kept = self.live_rows.admit(events, allowed)
+        duplicates += _records_lost(events, allowed, kept)
+        return Admitted(events, kept, duplicates, _records_lost(events, rows, allowed))
 
     def admit_nodes(self, delivery: Delivery) -> NodeRecords:
         """Less those from before their node's erasure, as one with no time in a file may be."""

@@ -175,6 +175,7 @@ class Learner:
         graph, is_true, taken = self.graph, np.ones(1, np.bool_), 0
         for row in range(len(events)):
             event = events[row : row + 1].replaced(is_removal=is_true, is_single=is_true)
+            event = event.replaced(row_key=0 * event.row_key)  # as it is not admitted
             removals = int(graph.stream["removals"])
             bring_in(graph, self.residence, event)
             graph.remove(event)

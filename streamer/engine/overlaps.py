@@ -56,6 +56,7 @@ def _counts(ascending: Array, hashes: Array) -> Array:
 def _hash_records(events: EventBatch) -> Array:
     kinds = events.weight.view(np.uint32).astype(np.int64) << 2
     kinds |= events.is_removal + 2 * events.is_erasure
+    kinds ^= events.row_key << 2
     names = events.src_type, events.src, events.relation, events.dst_type, events.dst
     hashes = hash_rows(hash_rows(events.time, names[0]) ^ kinds, *names[1:], events.event_id)
     if events.starts_record.all():

@@ -326,7 +326,7 @@ class Streamer:
             ledger.enter(0, [], len(turn.nodes) - len(nodes))
             ledger.book_nodes(nodes, self._learner.learn_nodes(nodes))
         admitted = self._admission.admit(turn)
-        refused, scores, erased = self._learner.learn(turn.events, rivals, admitted.rows)
+        refused, scores, erased = self._learner.learn(admitted.events, rivals, admitted.rows)
         ledger.book(turn, admitted, refused, _PAST_THE_LIMIT)
         if may_name_erased and ledger.rejected > rejected:
             ledger.drop_text(ledger.rejected - rejected)

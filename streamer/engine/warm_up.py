@@ -30,7 +30,9 @@ def sample_events(count: int, sources: int) -> EventBatch:
     name = pa.repeat(src[0], count)
     weight, yes = np.ones(count, np.float32), np.ones(count, np.bool_)
     flags = ~yes, ~yes, ~yes, yes
-    return EventBatch(numbers, name, src, name, name, dst, weight, numbers, *flags, src)
+    return EventBatch(
+        numbers, name, src, name, name, dst, weight, numbers, *flags, src, 0 * numbers
+    )
 
 
 def warm_up(settings: Settings, device: torch.device = CPU) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streamer.engine.live_rows import without_known_rows
 from streamer.engine.repeats import Repeats
 from streamer.engine.streamer import Streamer
 from streamer.errors import InputError
@@ -73,6 +74,7 @@ def replay_of(
                 engine.apply(replace(delivery, nodes=delivery.nodes.without_labels()))
         events = EventBatch.joined([delivery.events for delivery in deliveries])
         events = Repeats(engine.settings.repeats.window).without_repeats(events)
+        events = without_known_rows(events)
         added = np.flatnonzero(~events.is_removal)
         bounds = np.concatenate([[0], added[1:], [len(events)]])
         additions = events if len(added) == len(events) else events[added]

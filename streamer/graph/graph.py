@@ -200,8 +200,8 @@ class Graph(Lodging):
         src_type, relation, dst_type = self.names_of(edges)
         source = self.ids.look_up(texts_of(src_type, edges.src))
         target = self.ids.look_up(texts_of(dst_type, edges.dst))
-        time, is_single = edges.time.copy(), edges.is_single.copy()
-        return Removals(source, relation, target, time, is_single, NO_REMOVALS.bounds)
+        time, is_single, rows = edges.time.copy(), edges.is_single.copy(), edges.row_key.copy()
+        return Removals(source, relation, target, time, is_single, rows, NO_REMOVALS.bounds)
 
     def mirror_schema(self, first_changed: int) -> None:
         types, relations = self.schema.types, list(self.schema.relations)

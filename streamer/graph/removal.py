@@ -21,11 +21,12 @@ class Removals(NamedTuple):
     target: Array  # slot
     time: Array
     is_single: Array
+    rows: Array  # of a database that gave the edge, so that `time` is exact; 0 if unknown
     # Removals `bounds[i]` to `bounds[i + 1]` follow event i. Empty if there are none.
     bounds: Array
 
 
-NO_REMOVALS = Removals._make(np.zeros(0, kind) for kind in ("i4", "i4", "i4", "i8", "?", "i8"))
+NO_REMOVALS = Removals._make(np.zeros(0, kind) for kind in ["i4"] * 3 + ["i8", "?", "i8", "i8"])
 
 
 @inner
@@ -45,6 +46,8 @@ def _choose(graph: GraphArrays, removals: Removals, row: int) -> tuple[int, int,
             if entry.neighbour == partner:
                 single = entry.time if not count or entry.time == time else single
                 count, later = count + 1, later + (entry.time > time)
+    if removals.is_single[row] and removals.rows[row] > 1:  # the history may have lost some
+        return time, time, 1, 1 - 1 / max(count, removals.rows[row])
     if removals.is_single[row] and count > 1:
         return single, single, 1, (count - 1) / count
     if not removals.is_single[row] and later:

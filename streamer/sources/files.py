@@ -31,6 +31,7 @@ from streamer.sources.cut_line import find_cut_line
 from streamer.sources.formats import PIECE_BYTES, decode, read_pieces
 from streamer.sources.positions import Recognizer
 from streamer.sources.records import Block
+from streamer.sources.row_keys import ChangeOrder
 from streamer.sources.rulebook import DEFAULT_RULES, Rulebook
 from streamer.sources.rules import Outcome, no_events, to_events
 from streamer.sources.showing import shown
@@ -128,9 +129,11 @@ class FileSource:
         nodes, others, events = self._in_turn
         self._recognizer = Recognizer(positions, self._book.digest)
         tally, self.last_record_date = Tally(self._name), NOT_DATED
+        order = ChangeOrder()
         for block in blocks_of(file, self._name, self._book):
             self._origin = block.records.origin
             outcome = to_events(block.records, draft, self._book)
+            outcome = replace(outcome, events=order.dated(outcome.events))
             tally.add(outcome)
             event_rows, other_rows = _packed(block, outcome)
             node_rows = _packed_nodes(block, outcome)

@@ -83,6 +83,7 @@ def batch_of(events):
         place=np.arange(len(events)),
         is_removal=np.zeros(len(events), np.bool_),
         is_single=np.zeros(len(events), np.bool_),
+        row_key=np.zeros(len(events), np.int64),
         is_erasure=np.zeros(len(events), np.bool_),
         starts_record=np.ones(len(events), np.bool_),
         event_id=text([None] * len(events)),
