@@ -26,7 +26,7 @@ def backup(state: Path, out: Path) -> None:
 
     def borrow() -> Source:
         loan = open_or_ask(state, lambda opened: lend(opened.store, opened.report()), "backup")
-        return Source(loan.files, **loan.facts)
+        return Source.of(loan.files, loan.facts)
 
     _print("Backup", out, back_up(state, out, borrow))
 
@@ -48,6 +48,10 @@ def restore(folder: Path, state: Path) -> None:
     from streamer.store.backup import restore
 
     _print("State", state, restore(folder, state))
+    click.echo(
+        "Erasures made after this backup are undone. Those in a topic or a file apply again when "
+        "it is read; repeat the others with `streamer erase`."
+    )
 
 
 def _print(label: str, folder: Path, manifest: "Manifest") -> None:

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from streamer.service.control import Loan
 from streamer.store import Store
 
@@ -12,7 +14,12 @@ SUMMARY = "events", "nodes"
 
 
 def lend(store: Store, status: dict[str, Any]) -> Loan:
-    facts = {"commits": store.commits, "summary": {name: status[name] for name in SUMMARY}}
+    facts = {
+        "commits": store.commits,
+        "summary": {name: status[name] for name in SUMMARY},
+        "version": store.version,
+        "identity": msgspec.to_builtins(store.identity),
+    }
     return Loan(facts, store.open_files())
 
 

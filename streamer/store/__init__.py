@@ -2,6 +2,7 @@
 
 from streamer.store.disk import sync_to_disk
 from streamer.store.folder import FORMAT_VERSION, StateInUseError
+from streamer.store.identity import Identity
 from streamer.store.store import Store
 
-__all__ = ["FORMAT_VERSION", "StateInUseError", "Store", "sync_to_disk"]
+__all__ = ["FORMAT_VERSION", "Identity", "StateInUseError", "Store", "sync_to_disk"]

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, TypedDict
+from typing import Annotated, Any, Self, TypedDict
 
 import msgspec
 
@@ -23,11 +23,14 @@ from streamer.store.folder import (
     DATABASE_FOLDER,
     FORMAT_FILE,
     FORMAT_VERSION,
+    READABLE_VERSIONS,
     UNFINISHED_FILE,
     Format,
+    encode_format,
     note_commits,
-    write_format,
 )
+from streamer.store.identity import IDENTITY_FILE, Identity
+from streamer.store.privacy import FOLDER_MODE
 
 FORMAT_NAME = "streamer-backup"
 USE_ANOTHER = "use another backup"
@@ -59,14 +62,23 @@ class Manifest(Format):
     commits: int
     rows: int
     files: dict[FileName, Fingerprint]
+    identity: Identity = Identity()
 
 
 class Source(msgspec.Struct):
-    """One commit of a state."""
+    """One commit of a state. A daemon of format version 1 gives only the fields with no default."""
 
     files: OpenFiles
     commits: int
     summary: Summary
+    version: int = 1
+    identity: Identity = Identity()
+
+    @classmethod
+    def of(cls, files: OpenFiles, facts: dict[str, Any]) -> Self:
+        """From the other fields as JSON values."""
+        facts = facts | {"identity": msgspec.convert(facts.get("identity", {}), Identity)}
+        return cls(files, **facts)
 
 
 def back_up(state: Path, folder: Path, borrow: Callable[[], Source]) -> Manifest:
@@ -82,7 +94,9 @@ def back_up(state: Path, folder: Path, borrow: Callable[[], Source]) -> Manifest
         _copy(source.files, copy)
         census = _read_copy(state, copy, source.commits)
         files = {name: fingerprint(copy / name) for name in sorted(source.files)}
-        manifest = Manifest(FORMAT_NAME, FORMAT_VERSION, created, source.summary, *census, files)
+        manifest = Manifest(
+            FORMAT_NAME, source.version, created, source.summary, *census, files, source.identity
+        )
         (draft / BACKUP_FILE).write_bytes(
             msgspec.json.format(msgspec.json.encode(manifest)) + b"\n"
         )
@@ -101,13 +115,15 @@ def restore(backup: Path, state: Path) -> Manifest:
     """The checks are those of `verify`, made on the copy, so they hold for what will run."""
     manifest, copy = _read_manifest(backup), state / DATABASE_FOLDER
     with explained(f"{state}: cannot restore into this folder", WRITING_REMEDIES), filling(state):
-        copy.mkdir()
+        copy.mkdir(FOLDER_MODE)
         for name in manifest.files:
             shutil.copyfile(backup / DATABASE_FOLDER / name, copy / name)
         with _reading(backup):
             _check(backup, manifest, copy)
         note_commits(state, manifest.commits)
-        write_format(state / FORMAT_FILE)
+        identity = msgspec.structs.replace(manifest.identity.at(state), is_restored=True)
+        (state / IDENTITY_FILE).write_bytes(msgspec.json.encode(identity) + b"\n")
+        (state / FORMAT_FILE).write_bytes(encode_format(manifest.version))
     return manifest
 
 
@@ -115,7 +131,7 @@ def _copy(files: OpenFiles, folder: Path) -> None:
     with ExitStack() as unread:
         for file in files.values():
             unread.enter_context(file)
-        folder.mkdir()
+        folder.mkdir(FOLDER_MODE)
         for name, file in files.items():
             # Closed at once, to free the space of a table that compaction has replaced.
             with file, (folder / name).open("xb") as copy:
@@ -155,10 +171,10 @@ def _read_manifest(backup: Path) -> Manifest:
 def _decode(backup: Path, text: bytes) -> Manifest:
     try:
         found = msgspec.json.decode(text, type=Format)
-        if found != Format(FORMAT_NAME, FORMAT_VERSION):
+        if found.format != FORMAT_NAME or found.version not in READABLE_VERSIONS:
             raise StateError(
                 f"{backup}: the backup has format {found.format!r} version {found.version}, and "
-                f"this release reads version {FORMAT_VERSION}; use the release that wrote it"
+                f"this release reads up to version {FORMAT_VERSION}; use the release that wrote it"
             )
         return msgspec.json.decode(text, type=Manifest)
     except ValueError as error:

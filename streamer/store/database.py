@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO, NamedTuple
@@ -11,10 +11,10 @@ from rocksdict import AccessType, Checkpoint, Rdict
 
 from streamer.store.encoding import COMMITS_KEY
 from streamer.store.options import database_options
+from streamer.store.privacy import FOLDER_MODE
 
 # rocksdict writes this at every open, even a read-only one.
 ROCKSDICT_FILE = "rocksdict-config.json"
-ROCKSDICT_FAILURE = "(os error "  # RocksDB words its own failures otherwise
 CURRENT_FILE = "CURRENT"
 
 OpenFiles = dict[str, BinaryIO]  # by name
@@ -38,14 +38,12 @@ def commits_in(database: Rdict) -> int:
 
 @contextmanager
 def readable(folder: Path) -> Iterator[Path]:
-    """A path at which `folder` opens for reading, even if it is read-only or its disk is full."""
+    """A path at which `folder` opens for reading with nothing written to it."""
+    names = [file.name for file in folder.iterdir()]
     with ExitStack() as links:
-        try:
-            open_database(folder, read_only=True).close()
-        except Exception as error:
-            if ROCKSDICT_FAILURE not in str(error):
-                raise
-            folder = links.enter_context(stand_in(folder, [file.name for file in folder.iterdir()]))
+        # With no room for links, all that is written in place is ROCKSDICT_FILE.
+        with suppress(OSError):
+            folder = links.enter_context(stand_in(folder, names))
         yield folder
 
 
@@ -87,7 +85,7 @@ def files_in_use(database: Rdict, scratch: Path) -> OpenFiles:
     """
     links = scratch / "checkpoint"
     try:
-        scratch.mkdir(exist_ok=True)
+        scratch.mkdir(FOLDER_MODE, exist_ok=True)
         Checkpoint(database).create_checkpoint(str(links))
         return _open_with_manifest(links, [table.name for table in links.glob("*.sst")])
     finally:

@@ -5,6 +5,10 @@ import os
 from pathlib import Path
 from typing import TypedDict
 
+from streamer.store.privacy import FILE_MODE
+
+DRAFT_SUFFIX = ".new"
+
 
 class Fingerprint(TypedDict):
     bytes: int
@@ -19,6 +23,19 @@ def sync_to_disk(*paths: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """In one step, durably and privately."""
+    draft = path.with_name(path.name + DRAFT_SUFFIX)
+    try:
+        draft.touch(FILE_MODE)
+        draft.write_bytes(data)
+        sync_to_disk(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync_to_disk(path.parent)
 
 
 def fingerprint(path: Path) -> Fingerprint:

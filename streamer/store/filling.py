@@ -9,28 +9,28 @@ from pathlib import Path
 from streamer.errors import StateError
 from streamer.store.disk import sync_to_disk
 from streamer.store.folder import (
-    BACKUP_FILE,
-    COMMITS_FILE,
     DATABASE_FOLDER,
-    FORMAT_FILE,
+    OWN_FILES,
     UNFINISHED_FILE,
     StateInUseError,
     entries_of,
     locked,
+    make_contents_private,
 )
+from streamer.store.privacy import FOLDER_MODE, make_folder_private
 
 DRAFT_PREFIX = ".streamer-backup-"
-OWN_FILES = FORMAT_FILE, BACKUP_FILE, COMMITS_FILE
 
 
 @contextmanager
 def filling(folder: Path) -> Iterator[Path]:
     """In place, as a volume's root needs. A mark stands in `folder` until it is whole."""
     is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
     _require_free(folder)  # the truer refusal for a state that is running
     with locked(folder):
         _require_free(folder)
+        make_folder_private(folder)
         mark = folder / UNFINISHED_FILE
         try:
             _clear(folder)
@@ -61,7 +61,7 @@ def appearing(folder: Path) -> Iterator[Path]:
     folder.parent.mkdir(parents=True, exist_ok=True)
     _sweep(folder.parent)
     draft = _new_draft(folder.parent)
-    draft.mkdir()
+    draft.mkdir(FOLDER_MODE)
     try:
         with locked(draft):
             mark = draft / UNFINISHED_FILE
@@ -94,6 +94,7 @@ def _clear(folder: Path) -> None:
 
 
 def _sync_contents(folder: Path) -> None:
+    make_contents_private(folder)
     tables = (folder / DATABASE_FOLDER).iterdir()
     sync_to_disk(*tables, *(folder / name for name in entries_of(folder)), folder)
 

@@ -15,7 +15,7 @@ from rocksdict import (
 KIB = 1024
 MIB = 1024 * KIB
 CACHE_BYTES = 64 * MIB
-# Compaction starts when this many commits, or merged groups of them, lie on top of each other.
+# While it is on, compaction starts when this many commits, or merged groups of them, overlap.
 SORTED_RUNS_BEFORE_COMPACTION = 5
 NEVER = 2**20  # as a number of files
 
@@ -39,6 +39,7 @@ def database_options(*, create: bool = False) -> Options:
     blocks.set_block_cache(Cache(CACHE_BYTES))
     options.set_block_based_table_factory(blocks)
 
+    options.set_disable_auto_compactions(True)  # until `Compaction` finds enough to merge
     # Every commit spans the whole key range, so levelled compaction would rewrite a whole level
     # for a few small ones. Universal compaction merges files of like size.
     options.set_compaction_style(DBCompactionStyle.universal())

@@ -1,7 +1,7 @@
 """Tables of rows and named blobs in RocksDB, changed only by atomic, durable commits."""
 
 import shutil
-import time
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +17,7 @@ from rocksdict import IngestExternalFileOptions, SstFileWriter
 
 from streamer.errors import StateError
 from streamer.packed import NO_KEYS, ROWS_PER_RUN, PackedRows
+from streamer.store.compaction import Compaction
 from streamer.store.database import (
     OpenFiles,
     commits_in,
@@ -36,15 +37,12 @@ from streamer.store.encoding import (
     table_prefix,
 )
 from streamer.store.faults import DAMAGE, NO_SPACE, RESTORE, explained
-from streamer.store.folder import StateFolder, note_commits
+from streamer.store.folder import StateFolder, make_contents_private, note_commits
+from streamer.store.identity import Identity
 from streamer.store.options import database_options, scan_options
+from streamer.store.privacy import make_folder_private
 from streamer.store.purging import Rewriter
 
-# A commit waits while this many earlier ones are still unmerged. Small commits may pile up
-# higher, so that a live stream does not wait for a large merge.
-MAX_UNMERGED_COMMITS, MAX_UNMERGED_LARGE_COMMITS = 100, 12
-LARGE_COMMIT_BYTES = 2**25
-COMPACTION_POLL_SECONDS = 0.005
 # A query that wants the GIL waits for at most this many rows.
 ROWS_PER_GIL_HOLD = 256
 # A run of large rows ends here, so that it stays in cache.
@@ -107,7 +105,8 @@ class Store:
         # RocksDB opens files by path for as long as it runs, whatever the working folder becomes.
         self.folder = folder.absolute()
         self._is_closed, self.is_read_only = False, read_only
-        self._most_unmerged = MAX_UNMERGED_COMMITS
+        self.committed_bytes = 0  # since it was opened; compaction writes more
+        self._identifying = threading.Lock()
         with self._storage_errors("open"), ExitStack() as resources:
             self._files = StateFolder(self.folder, create=create)
             resources.callback(self._files.release)
@@ -122,6 +121,8 @@ class Store:
                 self.commits = commits_in(database)
             self._files.require_commits(self.commits)
             if not read_only:
+                make_folder_private(self.folder)
+                resources.callback(self._make_private)
                 self._discard_staged()
                 with suppress(FileNotFoundError):
                     shutil.rmtree(self._files.lending)
@@ -129,7 +130,28 @@ class Store:
             resources.callback(self._close_database)
             self._readers = resources.enter_context(ThreadPoolExecutor(READERS, "streamer-read"))
             self._rewriter = Rewriter(self._database, self._files.database)
+            self._compaction = Compaction(self._database)
+            if not read_only:
+                self._compaction.review()
+                self._make_private()
             self._resources = resources.pop_all()
+
+    @property
+    def version(self) -> int:
+        """Of the format. An older one stays until the first write."""
+        return self._files.version
+
+    @property
+    def identity(self) -> Identity:
+        """A state of format version 1 has no id until the first write."""
+        return self._files.identity
+
+    def identify(self, export: Path | None = None) -> Identity:
+        """The identity, stored and with an id unless the store is read-only. Remembers `export`."""
+        if not self.is_read_only:
+            with self._storage_errors("commit to"), self._identifying:
+                self._files.update(**({"export": str(export.absolute())} if export else {}))
+        return self.identity
 
     def __enter__(self) -> Self:
         return self
@@ -155,6 +177,7 @@ class Store:
         in order of name. A key that is both in a run and in `deleted` stays. The `keyed` tables
         have bytes for keys, and None for a deletion.
         """
+        self.identify()  # so that no older release takes these rows for its own
         with self._storage_errors("commit to"):
             # 1. Ingestion ignores RocksDB's write stalls, so hold back here to bound the disk.
             self._wait_for_compaction()
@@ -167,7 +190,7 @@ class Store:
                 self._write_keyed(writer, keyed or {})
                 self._write_tables(writer, tables, deleted or {})
                 # 4. Make the file whole and durable.
-                self._seal_staged(writer)
+                size = self._seal_staged(writer)
                 # 5. The commit itself: one synced record in RocksDB's manifest adopts the file.
                 self._ingest_staged()
             finally:
@@ -175,6 +198,10 @@ class Store:
                 self._discard_staged()
             # 7. Note it outside RocksDB, so that its loss would be noticed.
             self._note_commit()
+            # 8. See to the files: whether they are worth merging, and the modes of new ones.
+            self.committed_bytes += size
+            self._compaction.review(size)
+            self._make_private()
 
     def rows(self, table: str) -> Iterator[PackedRows]:
         """All rows of a table in ascending order of key, as runs in writable arrays.
@@ -220,19 +247,14 @@ class Store:
         """Take all that has been deleted or replaced out of the files. Commits may go on."""
         with self._storage_errors("purge"):
             self._rewriter.rewrite()
+            self._make_private()
 
     def abandon_purge(self) -> None:
         """Before `close`, which cannot run beside a purge."""
         self._rewriter.abandon()
 
     def _wait_for_compaction(self) -> None:
-        while (
-            int(self._database.property_value("rocksdb.num-files-at-level0") or 0)
-            >= self._most_unmerged
-            # After an error no compaction will come; ingesting then reports the cause.
-            and not self._database.property_int_value("rocksdb.background-errors")
-        ):
-            time.sleep(COMPACTION_POLL_SECONDS)
+        self._compaction.wait()
 
     def _open_staged(self) -> SstFileWriter:
         writer = SstFileWriter(database_options())
@@ -267,11 +289,10 @@ class Store:
                 keys = encode_keys(prefix, gone[start : start + ROWS_PER_RUN])
                 _drain(map(writer.__delitem__, keys), len(keys))
 
-    def _seal_staged(self, writer: SstFileWriter) -> None:
+    def _seal_staged(self, writer: SstFileWriter) -> int:
         sync_to_disk(self._files.staging)  # `finish` syncs too, but holds the GIL while it does
         writer.finish()
-        is_large = self._files.staging.stat().st_size > LARGE_COMMIT_BYTES
-        self._most_unmerged = MAX_UNMERGED_LARGE_COMMITS if is_large else MAX_UNMERGED_COMMITS
+        return self._files.staging.stat().st_size
 
     def _ingest_staged(self) -> None:
         options = IngestExternalFileOptions()
@@ -319,6 +340,11 @@ class Store:
 
     def _make_database(self) -> None:
         open_database(self._files.database, read_only=False, create=True).close()
+
+    def _make_private(self) -> None:
+        # The folder's own mode guards the files, so this is never worth failing a commit for.
+        with suppress(OSError):
+            make_contents_private(self.folder)
 
     def _close_database(self) -> None:
         # Every commit is already durable. Closing can only repeat an earlier error, such as a

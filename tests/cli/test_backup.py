@@ -121,7 +121,7 @@ def test_a_mistaken_folder_is_refused_and_nothing_changes(arguments, words):
         (lambda: edit_manifest(rows=1), "not 1 at commit"),
         (lambda: edit_manifest(files={}), "CURRENT"),
         (lambda: edit_manifest(files={"../x": {"bytes": 0, "sha256": ""}}), "not readable"),
-        (lambda: edit_manifest(version=2), "version 2, and this release reads version 1"),
+        (lambda: edit_manifest(version=3), "version 3, and this release reads up to version 2"),
     ],
 )
 def test_a_damaged_backup_fails_verification_and_restores_nothing(damage, words):

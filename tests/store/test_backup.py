@@ -14,8 +14,8 @@ import pytest
 from streamer.errors import StateError
 from streamer.store import Store
 from streamer.store.backup import Source, back_up, restore, verify
+from streamer.store.compaction import MAX_UNMERGED_COMMITS
 from streamer.store.disk import fingerprint
-from streamer.store.store import MAX_UNMERGED_COMMITS
 from tests.store.helpers import commit_generation, flip_a_byte, whole_generation
 
 KEYS = [b"%04d" % number for number in range(1000)]
@@ -24,7 +24,7 @@ SUMMARY = {"events": 0, "nodes": 0}
 
 def source_of(store):
     commits = store.commits
-    return Source(store.open_files(), commits, SUMMARY)
+    return Source(store.open_files(), commits, SUMMARY, store.version, store.identity)
 
 
 def generation_in(backup):

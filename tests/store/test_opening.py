@@ -35,19 +35,19 @@ def test_a_new_volume_becomes_a_state(tmp_path):
 def test_a_newer_format_is_refused_with_both_versions(tmp_path):
     Store(tmp_path, create=True).close()
     marker = tmp_path / "format.json"
-    marker.write_text(json.dumps(json.loads(marker.read_text()) | {"version": 2, "more": 0}))
-    assert_refused_untouched(tmp_path, "format version 2.*format version 1")
+    marker.write_text(json.dumps(json.loads(marker.read_text()) | {"version": 3, "more": 0}))
+    assert_refused_untouched(tmp_path, "format version 3.*format version 2")
 
 
 @pytest.mark.parametrize("marker", [b"", b"\xff", b"[]", b'{"format": "other", "version": 1}'])
 def test_a_foreign_or_damaged_marker_is_refused(tmp_path, marker):
     (tmp_path / "format.json").write_bytes(marker)
-    assert_refused_untouched(tmp_path, "not a streamer state of format version 1")
+    assert_refused_untouched(tmp_path, "not a streamer state")
 
 
 def test_the_database_of_another_program_is_refused(tmp_path):
     Rdict(str(tmp_path), Options(raw_mode=True)).close()
-    assert_refused_untouched(tmp_path, "another program's RocksDB.*format version 1")
+    assert_refused_untouched(tmp_path, "another program's RocksDB.*not a streamer state")
 
 
 def test_a_folder_of_other_files_is_refused(tmp_path):

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from streamer.errors import StateError
 from streamer.packed import ROWS_PER_RUN
 from streamer.store import Store
-from streamer.store.store import MAX_UNMERGED_COMMITS, RUN_BYTES
+from streamer.store.compaction import MAX_UNMERGED_COMMITS
+from streamer.store.store import RUN_BYTES
 from tests.store.helpers import commit_generation, pack, read, whole_generation
 
 NAMES = ["", "a", "ab", "a\x01", "b", "é"]
