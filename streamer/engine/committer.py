@@ -43,9 +43,18 @@ class Committer:
         # By name, what gives a further blob for each commit. One that raises stops the commit.
         self.riders: dict[str, Callable[[], bytes]] = {}
         self._is_held = False
+        self._postponed_until = 0.0
         self._durable_as_of = time.monotonic()
         self._background = ThreadPoolExecutor(1, "streamer-commit")
         self._writing: Future[None] | None = None
+
+    @property
+    def store(self) -> Store | None:
+        return self._store
+
+    def progress(self) -> tuple[int, bool]:
+        """What can change vectors and leave the status as it is: rehearsal, and waiting records."""
+        return self._learner.credit.walks, self._learner.has_open_work
 
     def age_seconds(self) -> float:
         """Since the last moment up to which everything is durable."""
@@ -53,7 +62,13 @@ class Committer:
 
     def is_due(self, *, at_once: bool = False) -> bool:
         at_once |= bool(self._store) and self._learner.housekeeping.wants_commit
-        return not self._is_held and (at_once or self.age_seconds() >= self.interval_seconds)
+        is_old = self.age_seconds() >= self.interval_seconds
+        is_postponed = time.monotonic() < self._postponed_until
+        return not self._is_held and (at_once or (is_old and not is_postponed))
+
+    def postpone(self, duration_seconds: float) -> None:
+        """For that long, time alone makes no commit due. Replaces an earlier postponement."""
+        self._postponed_until = time.monotonic() + duration_seconds
 
     @contextmanager
     def held(self) -> Iterator[None]:

@@ -4,6 +4,7 @@ import logging
 import time
 
 from streamer.engine.streamer import Streamer
+from streamer.service.idle_rehearsal import IdleRehearsal
 from streamer.service.intake import Intake
 from streamer.service.lifecycle import Lifecycle
 from streamer.service.schedule import SnapshotSchedule
@@ -16,7 +17,6 @@ IDLE_AFTER_SECONDS = 1.0
 # A score waits for a step, and for a commit's copy. So with no backlog, both are kept small.
 LIVE_BATCH_SECONDS = 0.25
 LIVE_COMMIT_EVENTS = 4096
-REHEARSAL_COMMIT_SECONDS = 0.1
 REJECT_LOG_SECONDS = 10.0
 PROGRESS_LOG_SECONDS = 60.0
 
@@ -43,7 +43,7 @@ class Follower:
         self._received_at = time.monotonic()
         self._is_rehearsing = False
         self._hurry = _Every(LIVE_BATCH_SECONDS)
-        self._rehearsal_commit = _Every(REHEARSAL_COMMIT_SECONDS)
+        self._rehearsal = IdleRehearsal(engine)
         self._reject_log = _Every(REJECT_LOG_SECONDS, due_at_first=True)
         self._progress_log = _Every(PROGRESS_LOG_SECONDS)
         self._rejects_logged = engine.ledger.rejected
@@ -63,18 +63,21 @@ class Follower:
         delivery = self._source.receive(0 if self._is_rehearsing else WAIT_SECONDS)
         is_caught_up = self._is_live and not self._source.has_backlog
         self._is_rehearsing = False
+        self._rehearsal.note_commits()
         if delivery is not None:
+            self._rehearsal.interrupt()
             if len(delivery.events) or delivery.nodes:
                 self._received_at = time.monotonic()
             self._intake.apply(delivery)
             if is_caught_up and self._hurry.is_due():
                 engine.hurry()
             if is_caught_up and engine.commits.uncommitted_events >= LIVE_COMMIT_EVENTS:
-                engine.commit_in_background()
+                if self._rehearsal.is_uncommitted:  # a copy could double the vectors' memory
+                    engine.commit()
+                else:
+                    engine.commit_in_background()
         elif is_caught_up and time.monotonic() - self._received_at >= IDLE_AFTER_SECONDS:
-            self._is_rehearsing = engine.rehearse_one_step()
-            if self._rehearsal_commit.is_due():
-                engine.commit_in_background()
+            self._is_rehearsing = self._rehearsal.step()
 
     def _log(self) -> None:
         ledger = self._engine.ledger
