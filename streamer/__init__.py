@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from streamer.errors import (
     DeviceMemoryError,
     DivergedError,
+    ExportError,
     InputError,
     SettingsError,
     StateError,
@@ -12,11 +13,12 @@ from streamer.errors import (
 )
 
 if TYPE_CHECKING:
-    from streamer.engine.streamer import Streamer
+    from streamer.api import Streamer
 
 __all__ = [
     "DeviceMemoryError",
     "DivergedError",
+    "ExportError",
     "InputError",
     "SettingsError",
     "StateError",
@@ -28,7 +30,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # Torch and Numba take seconds to load, and `streamer --help` needs neither.
     if name == "Streamer":
-        from streamer.engine.streamer import Streamer
+        from streamer.api import Streamer
 
         return Streamer
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,6 @@
 """Copies what a snapshot holds from the engine to disk, so that learning can go on meanwhile."""
 
+import hashlib
 from collections.abc import Mapping
 from contextlib import ExitStack
 from importlib.metadata import version
@@ -7,17 +8,25 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
+
 from streamer.config import SnapshotSettings
 from streamer.engine.streamer import Streamer
 from streamer.engine.walks import Walk
 from streamer.errors import ExportError
 from streamer.graph.schema import Relation
 from streamer.snapshots.folder import writing_in
+from streamer.snapshots.publisher import Publisher
 from streamer.snapshots.tables import ParkedRows
 from streamer.snapshots.writer import Captured, Contents
 
 QUERIES_FILE, TARGETS_FILE = "queries.parquet", "targets.parquet"
 NAMES_SHOWN = 20
+# These parts of the status can change while every row of a snapshot stays as it is.
+NOT_IN_ROWS = {
+    *("records", "filtered", "duplicates", "rejected", "skipped_edges"),
+    *("last_miss", "unpurged_since", "spilled_nodes", "device"),
+}
 
 
 class PeriodEnd(NamedTuple):
@@ -44,6 +53,7 @@ def capture(
             _require_known(settings, relation, status)
         embeddings = parked(engine.rows.embeddings(settings.types or None, least))
         description, further = _description(engine, settings) | status, {}
+        description["revision"] = revision_of(engine, settings)
         if relation:
             time = end.time if end else engine.rows.next_time()
             further[QUERIES_FILE] = parked(engine.rows.queries(relation, time, least))
@@ -54,10 +64,26 @@ def capture(
                 "metric": "inner_product",
                 "dim": further[TARGETS_FILE].rows.schema.field("vector").type.list_size,
             }
+        description |= end.description if end else {}
+        contents = Contents(publisher_of(engine), embeddings, settings, description, further)
         files.pop_all()
-        return Contents(
-            embeddings, settings, {**description, **(end.description if end else {})}, further
-        )
+        return contents
+
+
+def publisher_of(engine: Streamer) -> Publisher:
+    with engine.paused():
+        if store := engine.commits.store:
+            store.identify()  # an id must be durable before a snapshot names it
+        return Publisher.of(store, engine.settings.model, engine.status(), engine.ledger.positions)
+
+
+def revision_of(engine: Streamer, settings: SnapshotSettings) -> str:
+    """A digest that stays the same while a snapshot's rows would, also across restarts."""
+    with engine.paused():
+        status = {key: value for key, value in engine.status().items() if key not in NOT_IN_ROWS}
+        choices = settings.formats, settings.types, settings.min_events, settings.relation
+        facts = msgspec.json.encode((status, engine.commits.progress(), choices), order="sorted")
+    return hashlib.sha256(facts).hexdigest()[:32]
 
 
 def _description(engine: Streamer, settings: SnapshotSettings) -> dict[str, Any]:

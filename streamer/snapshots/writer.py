@@ -23,6 +23,7 @@ from streamer.snapshots.baseline import (
 from streamer.snapshots.changes import Changes
 from streamer.snapshots.folder import Draft, drafting, writing_in
 from streamer.snapshots.manifest import write_manifest
+from streamer.snapshots.publisher import Publisher
 from streamer.snapshots.tables import ParkedRows, parquet_writer, vectors_of, with_keys
 
 Check = Callable[[], None]
@@ -39,6 +40,7 @@ class Captured(NamedTuple):
 class Contents:
     """Everything in a snapshot."""
 
+    publisher: Publisher
     embeddings: Captured
     settings: SnapshotSettings
     description: Mapping[str, Any]  # for the manifest
@@ -60,13 +62,18 @@ def write_snapshot(
             further = {
                 name: _whole(each, folder, parked, check) for name, each in contents.further.items()
             }
-        with drafting(folder, until) as draft:
+        with drafting(folder, contents.publisher, until) as draft:
             findings = _write_embeddings(draft, embeddings, contents.settings, check)
             for name, rows in further.items():
                 with parquet_writer(draft.path / name, _keyed_schema(rows)) as writer:
                     for batch in _keyed(rows, folder, check):
                         writer.write_batch(batch.drop_columns("number"))
-            own = {"name": draft.name, "number": draft.number, "rows": embeddings.count}
+            own: dict[str, Any] = {
+                "name": draft.name,
+                "number": draft.number,
+                "rows": embeddings.count,
+            }
+            own |= contents.publisher.signature()
             write_manifest(draft.path, own | findings | dict(contents.description))
             return draft.publish()
 
@@ -124,9 +131,10 @@ def _keyed(rows: ParkedRows, folder: Path, check: Check) -> Iterator[pa.RecordBa
         check()
         is_finite = np.isfinite(vectors_of(batch))
         if not is_finite.all():
-            row = int(is_finite.all(1).argmin())
+            # The message is logged, and an erasure cannot reach logs, so it names no id.
+            node_type = batch["type"][int(is_finite.all(1).argmin())].as_py()
             raise ExportError(
-                f"{folder}: the vector of {batch['type'][row]} {batch['id'][row].as_py()!r} is not "
+                f"{folder}: the vector of a node of type {node_type!r} is not "
                 "finite, so no snapshot was written; restore the state from a backup, or learn anew"
             )
         yield with_keys(batch)

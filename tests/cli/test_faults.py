@@ -140,6 +140,7 @@ def test_a_full_export_folder_keeps_its_latest_snapshot_and_no_part_of_the_next(
 
 
 def test_an_export_that_fails_at_the_end_of_a_run_leaves_the_events_committed(volume):
+    learn("first.csv", "state", "--export", volume.path)
     with volume.full():
         message = learn("rest.csv", "state", "--export", volume.path, succeeds=False).stderr
     assert "cannot write a snapshot" in message

@@ -83,20 +83,27 @@ def test_an_export_that_fails_tells_the_caller_and_spares_the_daemon(daemon, tmp
     assert daemon.get("/healthz")[0] == 200
 
 
-def test_snapshots_come_on_a_schedule_and_only_the_newest_stay(daemon):
+def send_one(broker, daemon):
+    """An idle daemon writes no snapshots."""
+    broker.produce(daemon.topic, shop(EVENTS)[-1:].to_pylist())
+
+
+def test_snapshots_come_on_a_schedule_and_only_the_newest_stay(daemon, broker):
     out = daemon.folder / "out"
     eventually(
-        lambda: (out / "latest").exists() and (out / "latest").resolve().name > "snapshot-000005"
+        lambda: send_one(broker, daemon) or (out / "latest").resolve().name > "snapshot-000005"
     )
     eventually(lambda: len(list(out.glob("snapshot-*"))) == KEEP)
     assert not (out / "snapshot-000001").exists()
     assert (out / "latest" / "changes.parquet").exists()
 
 
-def test_a_failing_snapshot_is_counted_and_learning_goes_on(daemon):
+def test_a_failing_snapshot_is_counted_and_learning_goes_on(daemon, broker):
     blocker = daemon.folder / "out" / ".streamer-lock"
     eventually(lambda: blocker.unlink(missing_ok=True) or try_to_make_folder(blocker))
-    eventually(lambda: daemon.metric("streamer_snapshot_failures_total"))
+    eventually(
+        lambda: send_one(broker, daemon) or daemon.metric("streamer_snapshot_failures_total")
+    )
     blocker.rmdir()
     assert daemon.get("/readyz")[0] == 200
 

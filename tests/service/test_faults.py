@@ -37,8 +37,12 @@ def test_a_full_export_volume_is_outlived_and_a_full_state_volume_loses_nothing(
 
         with exports.full():
             # Topped up, because a snapshot that was under way may yet free some space.
-            eventually(lambda: exports.fill() or daemon.metric("streamer_snapshot_failures_total"))
-            broker.produce(topic, events[STEP:])
+            unsent = events[STEP:]
+            while not daemon.metric("streamer_snapshot_failures_total"):
+                exports.fill()
+                broker.produce(topic, [unsent.pop(0)])  # an idle daemon writes no snapshots
+                time.sleep(0.1)
+            broker.produce(topic, unsent)
             daemon.wait_until_learned(2 * STEP)
             assert latest_rows(out)
             assert daemon.get("/readyz")[0] == 200

@@ -8,8 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamer.config import SnapshotSettings
+from streamer.snapshots.publisher import Publisher
 from streamer.snapshots.tables import ParkedRows
 from streamer.snapshots.writer import Captured, Contents, write_snapshot
+from streamer.store import Identity
+
+PUBLISHER = Publisher(Identity("made-up", predates_id=False))
+ANOTHER = Publisher(Identity("another", predates_id=False))
 
 
 def batch_of(vectors, numbers=None, ids=None, node_type="user"):
@@ -23,12 +28,12 @@ def batch_of(vectors, numbers=None, ids=None, node_type="user"):
     return pa.record_batch(columns | dict.fromkeys(["events", "last_seen", "number"], numbers))
 
 
-def write_batches(folder, batches, check=lambda: None, **settings):
+def write_batches(folder, batches, check=lambda: None, publisher=PUBLISHER, **settings):
     rows = ParkedRows(None, batches[0].schema)
     for batch in batches:
         rows.add(batch)
     return write_snapshot(
-        folder, Contents(Captured(rows), SnapshotSettings(**settings), {}), check=check
+        folder, Contents(publisher, Captured(rows), SnapshotSettings(**settings), {}), check=check
     )
 
 

@@ -1,3 +1,4 @@
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,8 +13,19 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamer.errors import ExportError
-from streamer.snapshots.folder import check_writable
-from tests.snapshots.helpers import batch_of, checked_manifest, write, write_batches
+from streamer.snapshots import folder as export_folder
+from tests.snapshots.helpers import (
+    ANOTHER,
+    PUBLISHER,
+    batch_of,
+    checked_manifest,
+    write,
+    write_batches,
+)
+
+
+def check_writable(folder):
+    export_folder.check_writable(folder, PUBLISHER)
 
 
 def names(folder):
@@ -51,12 +63,15 @@ def test_the_number_of_a_snapshot_that_was_taken_away_is_not_used_again(tmp_path
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
-def test_a_vector_that_is_not_finite_is_named_and_never_published(tmp_path, value):
+def test_a_vector_that_is_not_finite_is_never_published_and_its_id_stays_out_of_the_message(
+    tmp_path, value
+):
     write(tmp_path)
     vectors = np.ones((5, 4))
     vectors[3, 2] = value
-    with pytest.raises(ExportError, match="user 'é,3' is not finite"):
+    with pytest.raises(ExportError, match="of type 'user' is not finite") as refusal:
         write_batches(tmp_path, [batch_of(vectors)[:2], batch_of(vectors)[2:]])
+    assert "é" not in str(refusal.value)
     assert names(tmp_path) == ["latest", "snapshot-000001"]
 
 
@@ -111,6 +126,34 @@ def test_the_files_of_the_user_are_left_alone(tmp_path):
         file.write_text("theirs")
     assert write(tmp_path).name == "snapshot-000002"
     assert all(file.read_text() == "theirs" for file in theirs)
+
+
+@pytest.mark.parametrize("kind", ["folder", "copy", "link"])
+def test_the_users_own_snapshot_is_neither_counted_nor_compared_nor_deleted(tmp_path, kind):
+    first, theirs = write(tmp_path, 1), tmp_path / "snapshot-20240131"
+    if kind == "folder":
+        theirs.mkdir()
+    elif kind == "copy":
+        shutil.copytree(first, theirs)
+    else:
+        theirs.symlink_to(first.name)
+    write(tmp_path, 2)
+    manifest = checked_manifest(write(tmp_path, 3))
+    assert (manifest["number"], manifest["changes"]["since"]) == (3, "snapshot-000002")
+    export_folder.prune(tmp_path, PUBLISHER, keep=1)
+    assert names(tmp_path) == ["latest", "snapshot-000003", theirs.name]
+
+
+def test_another_states_snapshot_that_the_user_put_there_is_passed_over(tmp_path):
+    out, other = tmp_path / "out", tmp_path / "other"
+    write(out)
+    for _ in range(2):
+        theirs = write_batches(other, [batch_of(np.ones((1, 4)))], publisher=ANOTHER)
+    theirs = theirs.rename(out / theirs.name)
+    manifest = checked_manifest(write(out))
+    assert (manifest["number"], manifest["changes"]["since"]) == (3, "snapshot-000001")
+    export_folder.prune(out, PUBLISHER, keep=1)
+    assert names(out) == ["latest", theirs.name, "snapshot-000003"]
 
 
 @pytest.mark.parametrize("make", [Path.touch, Path.mkdir, lambda path: path.symlink_to("theirs")])
