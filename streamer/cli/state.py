@@ -56,12 +56,13 @@ def export(state: Path, out: Path, **options: Any) -> None:
 
     def write(opened: "OpenState") -> None:
         from streamer.snapshots.folder import check_writable
+        from streamer.snapshots.publisher import Publisher
 
         if opened.header is None:
             raise StateError(
                 f"{state}: the state has learned nothing yet, so there is nothing to export"
             )
-        check_writable(out)
+        check_writable(out, Publisher.of_stored(opened))
 
         from streamer.engine.streamer import Streamer
         from streamer.snapshots.export import export

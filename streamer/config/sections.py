@@ -254,8 +254,11 @@ class KafkaSettings(Section, frozen=True):
     """Secrets are never settings, because settings are stored and shown."""
 
     group: Annotated[
-        str, Meta(description="The consumer group that mirrors the offsets; empty for none.")
-    ] = "streamer"
+        str,
+        Meta(
+            description="The group that mirrors the offsets; `auto`: the state's own; empty: none."
+        ),
+    ] = "auto"
     tls: Annotated[bool, Meta(description="Whether to connect with TLS.")] = False
     ca_file: Annotated[
         str, Meta(description="PEM certificates to trust, in place of the system's.")

@@ -29,7 +29,6 @@ from streamer.graph.ids import texts_of
 from streamer.graph.schema import UNKNOWN, Relation
 from streamer.kernels import Array
 from streamer.models.model import Model
-from streamer.record_rows import RecordRows
 from streamer.sources.times import TimeBase
 from streamer.store import Store
 
@@ -169,33 +168,6 @@ class Learner:
             else:
                 self._refresh_waiting()
         return list(refused.items())
-
-    def retract(self, events: EventBatch) -> int:
-        """Take back events, and the nodes that only they made. Returns how many were there."""
-        graph, is_true, taken = self.graph, np.ones(1, np.bool_), 0
-        for row in range(len(events)):
-            event = events[row : row + 1].replaced(is_removal=is_true, is_single=is_true)
-            event = event.replaced(row_key=0 * event.row_key)  # as it is not admitted
-            removals = int(graph.stream["removals"])
-            bring_in(graph, self.residence, event)
-            graph.remove(event)
-            if graph.stream["removals"] > removals:
-                found, taken = graph.look_up(event), taken + 1
-                slots = np.union1d(found.source, found.target)
-                graph.arrays.nodes["events"][slots] -= 1
-                self.settle()
-                is_kept = graph.arrays.nodes["events"][slots] > 0
-                for table in self.residence.tables().values():
-                    is_kept |= isinstance(table, RecordRows) and table.has_rows(slots)
-                self._forget(slots[~is_kept])
-        return taken
-
-    def last_seen(self, nodes: EventBatch) -> Array:
-        """Of each row's source; NOT_DATED for one with no event."""
-        with self.residence.hosting():
-            slots = self.graph.find(self.graph.names_of(nodes)[0], nodes.src)
-            records = self.graph.arrays.nodes[slots]
-        return np.where(records["events"] > 0, records["last_seen"], NOT_DATED)
 
     def share_records(self) -> None:
         if encoding := self.model.encoding:
@@ -340,11 +312,12 @@ class Learner:
         is_found = (slots != BLANK) | self.residence.forget_spilled(types, ids)
         if len(self.deferred):
             is_found |= self.deferred.erase(events.src_type.take(rows), ids)
-        self._forget(slots[slots != BLANK])
+        self.forget(slots[slots != BLANK])
         found: Array = rows[is_found]
         return found
 
-    def _forget(self, slots: Array) -> None:
+    def forget(self, slots: Array) -> None:
+        """Delete these nodes of the memory, also from the open batch."""
         if len(slots):
             self.batch.mask(slots)
             self.records.waiting[np.isin(self.records.waiting, slots)] = BLANK

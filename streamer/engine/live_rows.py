@@ -47,6 +47,9 @@ class LiveRows:
         self.table = Overlay("live_rows", store)
         self._is_used = bool(self.table.run())
 
+    def clear(self) -> None:
+        self.table.delete([key for run in self.table.scan() for key, _ in run])
+
     def admit(self, events: EventBatch, among: Array | None) -> tuple[EventBatch, Array | None]:
         """The events with each delete aimed at its row's event, and those of `among` that stay."""
         self._is_used = self._is_used or bool(np.count_nonzero(events.row_key))

@@ -19,6 +19,7 @@ from streamer.engine.committer import Committer
 from streamer.engine.device_choice import choose_device
 from streamer.engine.dropping import drop_relations
 from streamer.engine.gate import Gate
+from streamer.engine.ingestion import Ingestion
 from streamer.engine.learner import Learner
 from streamer.engine.ledger import Ledger
 from streamer.engine.limits import Limits
@@ -28,9 +29,8 @@ from streamer.engine.purger import Purger
 from streamer.engine.vitals import Vitals
 from streamer.engine.walks import merged
 from streamer.errors import SettingsError
-from streamer.events import MAX_TICKS, NOT_DATED, Delivery, EventBatch, Reject
+from streamer.events import MAX_TICKS, Delivery, Reject
 from streamer.graph.graph import Graph
-from streamer.graph.layout import MAX_RELATIONS
 from streamer.graph.schema import Relation, Renumbering
 from streamer.queries.answers import Embedding, Explanation, Neighbour, Recommendations
 from streamer.queries.arrays import Array
@@ -47,12 +47,7 @@ log = logging.getLogger(__name__)
 # back and forth than they gain, so the next call lets the step finish first.
 TRICKLE_EVENTS = 8
 # A stream whose clock is this close to the machine's is taken to be of the present.
-LIVE_ERASURE_SECONDS, LIVE_RECORD_SECONDS = 30 * 86_400, 86_400
-
-_PAST_THE_LIMIT = (
-    f"the state has {MAX_RELATIONS} relations, which is the limit, so this edge is left out; "
-    "check that the type and relation columns do not hold ids"
-)
+LIVE_SECONDS = 86_400
 
 
 class Streamer:
@@ -106,6 +101,9 @@ class Streamer:
             NodeRows(self._learner, self.times, self._gate),
             self._learner.foresight,
         )
+        self._ingestion = Ingestion(
+            self._learner, self._admission, self.ledger, self.purges, self.times
+        )
         self.watermark = self._learner.graph.watermark
         self._lock, self._is_trickling = threading.RLock(), False
         self._has_new_settings = log_settings(config or {}, self.settings, state)
@@ -149,10 +147,8 @@ class Streamer:
         is_one = isinstance(ids, str | bytes) or not isinstance(ids, Iterable)
         asked = Delivery("erase, id", read_erasures(type, [ids] if is_one else list(ids)))
         with self._changing():
-            times = self._erasure_times(asked.events)
-            self._admission.tombstones.admit(asked.events.replaced(time=times))
-            erased = self._learner.learn(asked.events).erased
-            self._book_erasures(asked, None, erased)
+            erased = self._ingestion.erase(asked)
+            self.commits.has_changes |= bool(len(asked.events))
         self.purge()
         found = np.isin(np.arange(len(asked.events)), erased).tolist()
         return found[0] if is_one else found
@@ -308,43 +304,13 @@ class Streamer:
         `rivals` are for a delivery with no node records.
         """
         with self._changing():
-            scores = [self._take_turn(turn, rivals) for turn in delivery.turns()]
+            scores = [self._ingestion.take(turn, rivals) for turn in delivery.turns()]
             self.commits.uncommitted_events += len(delivery.events) + len(delivery.nodes or ())
             self.commits.has_changes |= bool(
                 len(delivery.events) or delivery.records or delivery.positions
             )
         self.commit_if_due()
         return scores[0] if len(scores) == 1 else np.concatenate(scores)
-
-    def _take_turn(self, turn: Delivery, rivals: pa.Array | None) -> Array:
-        ledger, rejected = self.ledger, self.ledger.rejected
-        may_name_erased = turn.input.may_be_old and self._admission.tombstones.has_erasures
-        if turn.retracted:
-            ledger.book_retraction(self._learner.retract(turn.retracted))
-        if turn.nodes:
-            nodes = self._admission.admit_nodes(turn)
-            ledger.enter(0, [], len(turn.nodes) - len(nodes))
-            ledger.book_nodes(nodes, self._learner.learn_nodes(nodes))
-        admitted = self._admission.admit(turn)
-        refused, scores, erased = self._learner.learn(admitted.events, rivals, admitted.rows)
-        ledger.book(turn, admitted, refused, _PAST_THE_LIMIT)
-        if may_name_erased and ledger.rejected > rejected:
-            ledger.drop_text(ledger.rejected - rejected)
-        self._book_deferred()
-        self._book_erasures(turn, admitted.rows, erased)
-        return scores
-
-    def _book_deferred(self) -> None:
-        while self._learner.refused:
-            self.ledger.book_nodes(*self._learner.refused.pop(0), were_deferred=True)
-
-    def _erasure_times(self, nodes: EventBatch) -> Array:
-        """Now, unless the stream is a replay of the past, in which a node may go on to act."""
-        clock, now = self.watermark.clock(), self.times.now()
-        time = NOT_DATED if clock is None else clock + 1
-        if now - time < LIVE_ERASURE_SECONDS * self.times.ticks_per_second:
-            time = max(time, now)
-        return (self._learner.last_seen(nodes) + 1).clip(min=time)
 
     def release_records(self, until: int = MAX_TICKS) -> None:
         """At the end of an input, node records up to this Unix microsecond stop waiting for it."""
@@ -356,18 +322,12 @@ class Streamer:
         """Of the node records that have waited and taken effect, in Unix microseconds."""
         return self._learner.records.latest_date
 
-    def _release_to_now(self) -> None:
+    def release_records_to_now(self) -> None:
         """A quiet topic's clock stands still, and must not keep its node records waiting."""
         if len(self._learner.deferred) and (clock := self.watermark.clock()) is not None:
             now = self.times.now()
-            if now - clock < LIVE_RECORD_SECONDS * self.times.ticks_per_second:
+            if now - clock < LIVE_SECONDS * self.times.ticks_per_second:
                 self.release_records(self.times.microseconds(now))
-
-    def _book_erasures(self, turn: Delivery, fresh: Array | None, erased: Array) -> None:
-        if np.count_nonzero(turn.events.is_erasure):
-            self.ledger.book_erasures(turn, fresh, erased)
-            self.purges.note_erasure()
-            self.commits.has_changes = True
 
     def limits(self) -> Limits:
         """For checking one input against the state as it is now."""
@@ -386,6 +346,7 @@ class Streamer:
             self.commits.replaced_tables.add(checkpoint.REPEATS_TABLE)
             self._admission.repeats.clear()
             self._admission.overlaps.clear()
+            self._admission.live_rows.clear()
             self.watermark.array[:] = 0  # or what is read again would be late
             for key in [key for key in self.ledger.positions if key.startswith(FILE_PREFIX)]:
                 del self.ledger.positions[key]
@@ -407,13 +368,12 @@ class Streamer:
         with self.paused():
             # So that an event never queues behind more than one step.
             self._learner.settle()
-            self._release_to_now()
             return len(list(islice(self.rehearsing(), 2))) == 2
 
     def hurry(self) -> None:
         """For a source with time to spare: close the batch soon, and rehearse a step after it."""
         with self.paused():
-            self._release_to_now()
+            self.release_records_to_now()
             self._learner.batch.hurry()
 
     def suspend_rehearsal(self) -> None:
@@ -466,4 +426,4 @@ class Streamer:
             self._gate.check()
             with self._gate.held(), self._gate.unbroken:
                 yield
-                self._book_deferred()
+                self._ingestion.book_deferred()

@@ -68,8 +68,8 @@ class _Collector:
             )
             yield _gauge("kafka_lag_records", "Offsets not yet read.", lag, ["topic", "partition"])
         if schedule := run.schedule:
-            age = time.monotonic() - schedule.written_at
-            yield _gauge("snapshot_age_seconds", "Since the last snapshot, or the start.", age)
+            age = time.monotonic() - schedule.fresh_at
+            yield _gauge("snapshot_age_seconds", "Since the last snapshot was up to date.", age)
             yield _gauge("snapshot_interval_seconds", "snapshot.every.", schedule.interval_seconds)
             yield _counter("snapshot_failures", "Snapshots that failed.", schedule.failures)
             meaning = "Mean cosine distance between the last two snapshots."

@@ -22,9 +22,10 @@ from streamer.service.loading import (
     meanwhile,
     switching_threads,
 )
-from streamer.snapshots.folder import check_writable
+from streamer.snapshots.claiming import claim_for_run
 from streamer.sources.files import FileSource
 from streamer.sources.kafka.address import Topics
+from streamer.sources.kafka.group import with_group_named
 from streamer.sources.node_files import plan_node_files
 from streamer.sources.rulebook import Rulebook
 from streamer.sources.start import read_start
@@ -161,7 +162,7 @@ class Run:
         state = resources.enter_context(open_state(plan.state, plan.config, create=True))
         control = resources.enter_context(ControlServer(plan.state))
         if plan.export:
-            check_writable(plan.export)
+            claim_for_run(plan.export, state)
         settings = settings_for(plan.config, state.header)
         if settings.snapshot.period != "none" and not plan.export:
             raise SettingsError(
@@ -176,9 +177,10 @@ class Run:
         if plan.topics:
             from streamer.sources.kafka.source import KafkaSource
 
+            identity = state.store.identify()
             source = KafkaSource(
                 plan.topics,
-                settings,
+                with_group_named(settings, f"{identity.id} {identity.path}"),
                 until_caught_up=plan.until_caught_up,
                 accept_gap=plan.accept_gap,
             )
@@ -198,7 +200,7 @@ class Run:
         from streamer.engine.warm_up import warm_up
         from streamer.service.intake import Intake
         from streamer.service.schedule import SnapshotSchedule
-        from streamer.snapshots.export import export
+        from streamer.snapshots.export import erase_and_export, export
 
         engine.purges.holds_up_closing = False  # A stop signal could not cut that short.
         if not plan.rehearsal:
@@ -215,7 +217,7 @@ class Run:
             "export": lambda folder, choices: str(export(engine, Path(folder), choices)),
             "backup": lambda: lend_running(engine, state.store),
             "query": engine.queries.ask,
-            "erase": engine.erase,
+            "erase_and_export": lambda type, ids: erase_and_export(engine, type, ids),
         }
         resources.enter_context(control.answering(verbs))
         return engine, intake

@@ -38,7 +38,9 @@ DRAFT_LINK = ".streamer-latest"
 class Draft:
     """The next snapshot of `folder`. Files go into `path`, where no reader looks."""
 
-    def __init__(self, folder: Path, publisher: Publisher, until: str | None, earlier_in: Path | None) -> None:
+    def __init__(
+        self, folder: Path, publisher: Publisher, until: str | None, earlier_in: Path | None
+    ) -> None:
         self.path = folder / DRAFT_FOLDER
         self._folder, self._link = folder, folder / DRAFT_LINK
         self.number: int | None = None
@@ -77,7 +79,9 @@ class Draft:
 
 
 @contextmanager
-def drafting(folder: Path, publisher: Publisher, until: str | None = None, earlier_in: Path | None = None) -> Iterator[Draft]:
+def drafting(
+    folder: Path, publisher: Publisher, until: str | None = None, earlier_in: Path | None = None
+) -> Iterator[Draft]:
     """An empty draft of the next numbered snapshot, or of a period. Writers take turns."""
     with _locked(folder) as lock:
         if until is None:  # periods lie within an export folder, which their run has claimed
