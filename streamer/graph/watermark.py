@@ -116,17 +116,16 @@ def _note_pause(now: Record, until: int) -> None:
 @kernel
 def _reach(state: Record, second: int) -> int:
     """Until a round has told the stream's pace, only a long leap is doubted."""
-    if not state.rounds:
-        return LONG_LEAP_SECONDS * second
+    least = MIN_REACH_SECONDS if state.rounds else LONG_LEAP_SECONDS
     paced = max(REACH_SPANS * state.now.span, REACH_PAUSES * _recurring_pause(state.now))
-    return int(min(max(paced, MIN_REACH_SECONDS * second), MAX_TICKS // 2))
+    return int(min(max(paced, least * second), MAX_TICKS // 2))
 
 
 @kernel
-def _horizon(now: Record, reach: int) -> int:
+def _horizon(state: Record, reach: int) -> int:
     """From the clock, for a stream that slows down; but one source must not walk it away."""
-    room: int = min(reach, max(2 * reach - (now.clock - now.mark), 0))
-    horizon: int = now.clock + room
+    lead = state.now.clock - state.now.mark if state.rounds else 0
+    horizon: int = state.now.clock + min(reach, max(2 * reach - lead, 0))
     return horizon
 
 
@@ -275,7 +274,7 @@ def _advance(states: Array, events: Events, nodes: Array, second: int) -> None:
             state.source[known], state.sources = source, known + 1
         is_late = now.mark - time > reach
         events.lateness[event] = LATE if is_late else BEHIND if time < now.clock else LATEST
-        events.horizon[event] = _horizon(now, reach)
+        events.horizon[event] = _horizon(state, reach)
         if is_late:
             state.late_events += 1
             is_in_gap = state.gap_start <= time < state.gap_end
@@ -318,7 +317,7 @@ class Watermark:
             return None
         is_on_trial = bool(state["events"] <= state["trial_end"])
         now, trusted = state["now"], state["before_leap" if is_on_trial else "now"]
-        horizon = _horizon(now, _reach(state, self.ticks_per_second))
+        horizon = _horizon(state, _reach(state, self.ticks_per_second))
         return Reading(
             *(int(now["mark"]), int(now["clock"]), horizon, is_on_trial),
             *(int(trusted["mark"]), int(trusted["clock"])),

@@ -26,8 +26,7 @@ CHOICES_SHOWN = 12
 MOST_FORGOTTEN = 1 / 8
 # A query may lie this far before the watermark, so that its caller need not race the stream.
 MAX_QUERY_AGE_SECONDS = 3600
-# No name that is read can be this.
-_LEFT_OUT = "\0"
+_LEFT_OUT = "\x1aleft out"
 _DEFAULT = Relation(DEFAULT_TYPE, DEFAULT_RELATION, DEFAULT_TYPE)
 
 
@@ -143,13 +142,14 @@ class View:
         distinct, places = relations_in(events)
         if not any(_LEFT_OUT in each for each in distinct):
             return events
-        columns = zip(*map(self._completed, distinct), strict=True)
+        completed = (self._completed(each, events, places == n) for n, each in enumerate(distinct))
+        columns = zip(*completed, strict=True)
         src_type, name, dst_type = (
             pa.array(each, pa.large_string()).take(places) for each in columns
         )
         return events.replaced(src_type=src_type, relation=name, dst_type=dst_type)
 
-    def _completed(self, names: Relation) -> Relation:
+    def _completed(self, names: Relation, events: EventBatch, is_own: Array) -> Relation:
         """With an event's defaults if the state has those, or as the one relation that fits."""
         known, given = self.graph.schema.relations, [None if n == _LEFT_OUT else n for n in names]
         plain = Relation(*(name or default for name, default in zip(given, _DEFAULT, strict=True)))
@@ -158,7 +158,10 @@ class View:
         try:
             return plain if plain in known or not left_out else self._fitting(given)
         except InputError:
-            if known and not has_defaults:
+            # Ids never seen have a score whatever their type is.
+            ids = {*events.src.filter(is_own).to_pylist(), *events.dst.filter(is_own).to_pylist()}
+            types = self.graph.schema.types.values()
+            if not has_defaults and any(self.slots(each, list(ids)).any() for each in types):
                 raise
             return plain
 

@@ -45,7 +45,8 @@ def test_ids_are_text_within_a_type():
         assert users.select(["id", "events"]).to_pydict() == {"id": ["42", "042"], "events": [2, 1]}
         assert users.schema.field("vector").type == pa.list_(pa.float32(), 6)
         assert streamer.status()["types"] == {"user": 2, "item": 1}
-        assert streamer.embeddings("planet").num_rows == 0
+        with pytest.raises(InputError, match="no type 'planet'; choose from 'user', 'item'"):
+            streamer.embeddings("planet")
 
 
 def test_a_malformed_row_is_kept_with_its_place_and_reason(caplog):
@@ -55,7 +56,7 @@ def test_a_malformed_row_is_kept_with_its_place_and_reason(caplog):
         assert counts(streamer) == (3, 2, 1)
     assert reject.place == "events row 1"
     assert "soon" in reject.reason
-    assert reject.reason in caplog.text
+    assert "events row 1: timestamp (...) is neither a number" in caplog.text
 
 
 def test_a_mostly_malformed_table_is_refused_whole_and_the_engine_goes_on():

@@ -54,6 +54,8 @@ APPLIED = LEARNING | {
     "commit.every": "1m",
     "erasure.purge_after": "5m",
     "time.format": "%d/%m/%Y",
+    "time.max_ahead": "2d",
+    "repeats.overlap": 1000,
     "input.separator": ";",
     "input.columns": ["timestamp", "src", "dst"],
     "input.float_ids": "text",

@@ -123,7 +123,7 @@ def test_a_state_of_format_1_drops_a_relation_and_goes_on(state):
         assert "view" not in json.dumps(
             [streamer.status()[key] for key in ("relations", "metapaths")]
         )
-        streamer.learn([row | {"timestamp": 2 * 10**9 + n} for n, row in enumerate(later)])
+        streamer.learn([row | {"timestamp": 1_790_000_000 + n} for n, row in enumerate(later)])
         streamer.rehearse()
         assert np.isfinite(vectors_of(streamer.embeddings())).all()
         assert not streamer.status()["skipped_steps"]

@@ -263,3 +263,15 @@ def test_repeating_a_killed_erase_finishes_it_and_loses_nothing_else(filled, tmp
         assert traces(state) == []
         after = status_of(state)
         assert (after["events"], after["nodes"]) == (before["events"], before["nodes"] - 1)
+
+
+def test_whether_a_commit_is_due_is_not_asked_in_the_middle_of_an_erasure(tmp_path, monkeypatch):
+    asked = threading.Event()
+    with engine(tmp_path) as streamer:
+        monkeypatch.setattr(streamer.purges, "is_due", lambda: bool(asked.set()))
+        loop = threading.Thread(target=streamer.commit_if_due)
+        with streamer.paused():
+            loop.start()
+            assert not asked.wait(0.2)
+        loop.join()
+        assert asked.is_set()

@@ -1,7 +1,9 @@
 import pyarrow.parquet as pq
 import pytest
 
+from streamer.config import resolve
 from streamer.engine import housekeeping
+from streamer.engine.warm_up import warm_up
 from streamer.errors import SettingsError
 from streamer.snapshots.export import export
 from tests.engine.test_spilling import edge, strangers
@@ -113,3 +115,8 @@ def test_a_misspelt_type_is_pointed_out(caplog):
 def test_a_life_that_is_zero_or_no_duration_is_refused(life):
     with pytest.raises(SettingsError, match="ttl"):
         engine(ttl={"user": life})
+
+
+def test_warming_up_says_nothing_of_the_users_ttl(caplog):
+    warm_up(resolve({"ttl.user": "1d"}))
+    assert "ttl" not in caplog.text

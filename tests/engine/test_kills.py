@@ -37,8 +37,9 @@ def die():
 def after(step, action):
     original = getattr(Store, step)
     def then_act(*arguments):
-        original(*arguments)
+        result = original(*arguments)
         action()
+        return result
     setattr(Store, step, then_act)
 
 def count_commit():

@@ -111,7 +111,7 @@ def test_a_change_that_is_sent_twice_counts_once(learn):
 
 def test_a_new_weight_replaces_the_old_one(learn):
     changes = [change("c", 10, FIRST), change("u", 30, FIRST, FIRST | {"count": 4})]
-    assert left(learn(changes)) == ([30], 4)
+    assert left(learn(changes)) == ([30], 1.53)  # twice the typical weight, made relative
 
 
 def test_a_row_whose_time_is_updated_is_still_found(learn):

@@ -26,7 +26,7 @@ def seen(monkeypatch):
     calls = []
 
     def learn_nodes(learner, nodes):
-        events, rows = int(learner.graph.stream["events"]), nodes_of(nodes)
+        events, rows = int(learner.graph.stream["events"]), nodes_of(nodes.batch)
         calls.extend((events, name, label) for _, name, _, label in rows)
         return [(row, "it is unfit") for row, each in enumerate(rows) if each[1] == "unfit"]
 

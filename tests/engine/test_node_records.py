@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 from streamer.engine import learner, node_records, rehearsal
-from streamer.events import NOT_DATED, NodeBatch
+from streamer.events import NOT_DATED, NodeBatch, NodeRecords
 from streamer.models.model import Model
 from streamer.snapshots.export import export
 from tests.helpers import engine, exported, shop, vectors_of
@@ -27,14 +27,9 @@ def learn_nodes(engine, nodes):
     text = {name: column(name, pa.large_string()) for name in ("type", "id", "label")}
     features = column("features", pa.large_list(pa.float32()))
     engine.commits.has_changes = True
-    return engine._learner.learn_nodes(
-        NodeBatch(
-            **text,
-            features=features,
-            dated=np.full(len(nodes), NOT_DATED),
-            place=np.arange(len(nodes)),
-        )
-    )
+    places = np.arange(len(nodes))
+    batch = NodeBatch(**text, features=features, dated=np.full(len(nodes), NOT_DATED), place=places)
+    return engine._learner.learn_nodes(NodeRecords("nodes", batch, 0 * places))
 
 
 def clustered(node_type, count, width, seed=0):

@@ -57,6 +57,7 @@ class Saved:
                 yield PackedRows(np.array(part), offsets, data)
 
         graph = Graph(graph_settings(**options), self.schema)
+        graph.watermark.ticks_per_second = new_graph().watermark.ticks_per_second
         lists = self.lists.setdefault(graph, TargetLists(graph))
         saving.restore_ids(graph, self.small, runs("ids"))
         saving.restore_nodes(graph, lists, self.small, runs, runs)
@@ -75,7 +76,7 @@ def samples(graph):
 
 def assert_alike_from_here(restored, original, events):
     assert samples(restored) == samples(original)
-    assert restored.watermark.read() == original.watermark.read()
+    assert restored.watermark.array.tobytes() == original.watermark.array.tobytes()
     assert_same_examples(learn(restored, events), learn(original, events))
 
 

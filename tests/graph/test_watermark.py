@@ -106,3 +106,12 @@ def test_slight_disorder_is_neither_ahead_nor_late():
 def test_chunks_do_not_matter():
     runs = PAST, shoppers(NOW + YEAR, 500), shoppers(NOW, 100), shoppers(0, 50)
     assert fed(*runs)[0].array.tobytes() == fed(*runs, chunk=7)[0].array.tobytes()
+
+
+@pytest.mark.parametrize("past", [PAST[:1], PAST], ids=["from the start", "later"])
+@pytest.mark.parametrize("gap", [HOUR, 40 * DAY])
+def test_it_settles_on_a_stream_that_is_or_becomes_slow(past, gap):
+    slow = shoppers(NOW + gap, 2000, gap)
+    for count in range(1990, 2000):
+        assert fed(past, slow[:count])[0].clock() == slow[count - 1][0]
+    assert fed(past, slow)[0].ahead_events == 0

@@ -116,13 +116,18 @@ def test_similar_needs_a_known_node(learned):
 
 
 @pytest.mark.parametrize("left_out", list(BUY))
-def test_score_warns_once_of_a_default_name_that_the_state_lacks(caplog, left_out):
+def test_score_infers_a_name_that_is_left_out(left_out):
+    row = BUY | {"src": "ann", "dst": "kettle"}
+    with engine() as streamer:
+        streamer.learn([row | {"timestamp": time} for time in range(100)])
+        short = {name: value for name, value in row.items() if name != left_out}
+        whole, inferred, unseen = streamer.score([row, short, row | {left_out: "never seen"}])
+    assert whole == pytest.approx(inferred, abs=1e-5) != unseen
+
+
+def test_score_refuses_to_guess_between_relations():
     row = BUY | {"timestamp": 1, "src": "ann", "dst": "kettle"}
     with engine() as streamer:
-        streamer.learn([row])
-        streamer.score([row | {left_out: "never seen"}])
-        assert "leave out" not in caplog.text
-        del row[left_out]
-        streamer.score([row])
-        streamer.score([row])
-    assert caplog.text.count("leave out") == 1
+        streamer.learn([row, row | {"relation": "view"}])
+        with pytest.raises(InputError, match="several relations fit"):
+            streamer.score([{"src": "ann", "dst": "kettle"}])

@@ -17,7 +17,7 @@ def test_a_daemon_erases_by_command_and_owes_a_topics_purge_across_a_restart(bro
         assert "Erased user" in command("erase", "--state", daemon.state, "user", SECRET).output
         assert files_with_secret(daemon.state) == []
 
-        broker.produce(topic, [naming])
+        broker.produce(topic, [naming | {"timestamp": naming["timestamp"] + 1}])
         eventually(lambda: files_with_secret(daemon.state))
         broker.produce(topic, [erasure, erasure | {"src_type": "users"}])
         eventually(lambda: daemon.metric("streamer_erasures") == 3)

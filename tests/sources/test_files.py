@@ -54,6 +54,7 @@ def test_a_different_file_under_an_old_name_is_new(reader, caplog):
     reader.read(csv_of(OLD))
     assert reader.read(csv_of(NEW)) == by_time(NEW)
     assert not caplog.records
+    caplog.set_level("INFO")
     assert reader.read(csv_of(OLD[:1] + NEW * 2)) == by_time(OLD[:1] + NEW * 2)
     assert "starts like a file that was learned before" in caplog.text
 

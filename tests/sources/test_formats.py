@@ -109,6 +109,7 @@ def test_a_written_null_is_no_event_id(reader):
 
 
 def test_a_far_date_from_spark_does_not_wrap_around(reader):
+    reader.configure(time={"max_ahead": "unlimited"})
     rows = [(datetime(9999, 1, 1, tzinfo=UTC), "a", "b")]
     [(time, *_)] = reader.read(parquet_of(rows, use_deprecated_int96_timestamps=True))
     assert time == "9999-01-01T00:00:00Z"

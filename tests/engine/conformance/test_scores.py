@@ -52,16 +52,16 @@ def test_an_empty_engine_answers_every_question(engine):
         assert streamer.embeddings().num_rows == streamer.status()["nodes"] == 0
 
 
-def test_a_time_before_the_clock_is_refused_and_the_engine_goes_on(streamer):
+def test_a_time_just_before_the_clock_is_answered_and_one_long_before_is_refused(streamer):
     with pytest.raises(InputError, match=rf"before the stream's clock \({NOW}\).*evaluate"):
-        streamer.score([KNOWN | {"timestamp": NOW}, KNOWN | {"timestamp": NOW - 1}])
-    assert np.isfinite(streamer.score([KNOWN | {"timestamp": NOW}])).all()
+        streamer.score([KNOWN | {"timestamp": NOW}, KNOWN | {"timestamp": NOW - 86_400}])
+    assert np.isfinite(streamer.score([KNOWN | {"timestamp": NOW - 60}])).all()
 
 
 def test_one_event_from_the_far_future_moves_neither_the_clock_nor_others_scores(streamer):
     asked = [KNOWN | {"timestamp": NOW + 60}]
     before = streamer.score(asked)
-    streamer.learn([VIEW | {"src": "misdated", "dst": "new", "timestamp": NOW + 10**9}])
+    streamer.learn([VIEW | {"src": "misdated", "dst": "new", "timestamp": NOW + 9 * 10**7}])
     assert streamer.status()["clock"] == NOW
     assert_allclose(streamer.score(asked), before, atol=0.5)
 
@@ -116,7 +116,7 @@ def test_the_scores_given_while_learning_are_those_that_asking_just_before_gives
 def scores_in_unit(engine, convert):
     events = EVENTS[:1000]
     events = events.set_column(0, "timestamp", convert(events["timestamp"].to_numpy()))
-    with engine() as streamer:
+    with engine(time={"max_ahead": "unlimited"}) as streamer:
         streamer.learn(events)
         return streamer.score(events[-100:].drop_columns("timestamp"))
 
@@ -147,7 +147,7 @@ def test_extreme_times_and_weights_are_learned_without_a_step_being_skipped(engi
         "dst": draws.integers(5, size=count),
         "weight": np.repeat([2e-38, MAX_WEIGHT, 1, 2e-38], count // 4),
     }
-    with engine(time={"unit": "ns"}) as streamer:
+    with engine(time={"unit": "ns", "max_ahead": "unlimited"}) as streamer:
         streamer.learn(pa.table(events))
         status = streamer.status()
         assert (status["events"], status["skipped_steps"]) == (count, 0)
