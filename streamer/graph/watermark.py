@@ -236,6 +236,9 @@ def _leap_if_carried(state: Record, second: int) -> None:
     supporters = state.leap_events if is_on_trial else 0
     if not is_on_trial:
         state.before_leap, state.gap_start = now, now.mark - _reach(state, second)
+    # A stream that has slowed down would otherwise leap for ever, and never end a round.
+    for time in vote.time[: min(vote.sources, QUORUM)]:
+        now.span = max(now.span, float(mark - time) * ROUND_EVENTS / (QUORUM // 2))
     state.gap_end = mark - _reach(state, second)
     state.trial_end = max(state.trial_end, earlier + int(trial))
     state.ahead_events -= vote.events

@@ -109,7 +109,7 @@ def test_chunks_do_not_matter():
 
 
 @pytest.mark.parametrize("past", [PAST[:1], PAST], ids=["from the start", "later"])
-@pytest.mark.parametrize("gap", [HOUR, 40 * DAY])
+@pytest.mark.parametrize("gap", [20 * 60, HOUR, DAY, 40 * DAY])
 def test_it_settles_on_a_stream_that_is_or_becomes_slow(past, gap):
     slow = shoppers(NOW + gap, 2000, gap)
     for count in range(1990, 2000):
