@@ -59,7 +59,7 @@ def _log_intensities(view: View, events: EventBatch) -> Array:
     for start in range(0, len(events), NODES_PER_PART):
         rows = slice(start, start + NODES_PER_PART)
         with view.beyond.hosting():
-            found = view.graph.look_up(events[rows])
+            found = view.look_up(events[rows])
             each = _run_length(found)
             firsts = Events(*[column[::each].copy() for column in found])
             examples = view.graph.read_slots(firsts, found.target.reshape(-1, each))

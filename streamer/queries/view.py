@@ -14,6 +14,7 @@ from streamer.examples import BLANK
 from streamer.graph.graph import Graph
 from streamer.graph.layout import Events
 from streamer.graph.schema import Relation, relations_in
+from streamer.graph.watermark import LONG_LEAP_SECONDS
 from streamer.models.model import Model
 from streamer.queries.answers import Node
 from streamer.queries.arrays import NODES_PER_PART, Array
@@ -111,15 +112,32 @@ class View:
     def event(self, request: SourceRequest, dst: str) -> Events:
         """By slot. Reading a table is slow for one row, so that is left to those with a time."""
         if request.timestamp is not None:
-            return self.graph.look_up(self.events([self.row(request, dst)]))
+            return self.look_up(self.events([self.row(request, dst)]))
         relation, schema = self.relation(request), self.graph.schema
-        return Events(
+        event = Events(
             time=np.array([self.graph.watermark.next_time()], np.int64),
             source=self.slots(schema.types[relation.src_type], [request.src]),
             relation=np.array([schema.relations[relation]], np.int32),
             target=self.slots(schema.types[relation.dst_type], [dst]),
             weight=np.ones(1, np.float32),
         )
+        return self._after_own_events(event)
+
+    def look_up(self, events: EventBatch) -> Events:
+        return self._after_own_events(self.graph.look_up(events))
+
+    def _after_own_events(self, events: Events) -> Events:
+        """The first source to act after a pause is ahead of the clock, until others confirm it."""
+        watermark = self.graph.watermark
+        if not watermark.ahead_events or (clock := watermark.clock()) is None:
+            return events
+        nodes = self.graph.arrays.nodes
+        lead = np.where(
+            nodes["events"][events.source], nodes["last_seen"][events.source] - clock, 0
+        )
+        is_moved = (lead > 0) & (lead <= LONG_LEAP_SECONDS * watermark.ticks_per_second)
+        is_moved &= events.time == watermark.next_time()
+        return events._replace(time=events.time + lead * is_moved)
 
     def events(self, candidates: Any) -> EventBatch:
         """The rows of a table as events that have yet to happen."""

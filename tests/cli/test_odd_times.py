@@ -156,3 +156,17 @@ def test_a_start_that_is_no_time_is_refused_before_anything_is_learned():
     output = run(write("events.jsonl", views(START, 9)), "--start-at=soon", succeeds=False)
     assert '--start-at "soon" is not a time' in output
     assert status_of("state")["records"] == 0
+
+
+def test_the_first_source_after_a_pause_is_asked_about_after_its_own_events():
+    rows = views(START, 2000, gap=60)
+    later = views(START + 20 * DAY, 10, gap=60, users=1)
+    asked = {name: value for name, value in later[-1].items() if name != "timestamp"}
+    with engine() as streamer:
+        streamer.learn(rows + later)
+        assert streamer.status()["clock"] == rows[-1]["timestamp"]
+        default, after, at_clock = streamer.score(
+            [asked, *(asked | {"timestamp": each[-1]["timestamp"] + 60} for each in (later, rows))]
+        )
+        assert streamer.explain("u0", asked["dst"])["score"] == pytest.approx(default, abs=1e-4)
+    assert default == pytest.approx(after, abs=1e-3) != at_clock
