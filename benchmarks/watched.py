@@ -25,10 +25,10 @@ class WatchedRun(runner.Run):
         self.ready_at = time.time()
         return started
 
-    def _finish(self, engine):
+    def _finish(self, engine, intake):
         if sys.argv[2] == "False":
             engine.suspend_rehearsal()
-        return super()._finish(engine)
+        return super()._finish(engine, intake)
 
     def execute(self):
         summary = super().execute()
