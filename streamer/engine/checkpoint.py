@@ -116,8 +116,10 @@ def restore(
     if (spill := store.blob("spill")) is None:
         raise StateError(f"{store.folder}: the state has no list of its spilled nodes; {RESTORE}")
     small = {name: unpack_arrays(store.blob(name) or b"") for name in ("graph", "model", "batch")}
-    small["graph"] = migration.graph_arrays(small["graph"], spill, times)
     graph = Graph(settings, header.schema)
+    small["graph"] = migration.graph_arrays(
+        small["graph"], spill, len(graph.schema.relations), times
+    )
     learner = Learner(settings, graph, device, store, times)
     node_rows = partial(learner.residence.paging.rows, store.rows)
 

@@ -47,6 +47,7 @@ def drop_relations(
     learner.housekeeping.lists.rebuild(len(learner.residence))
     # 5. The weights.
     old_relations = _old_ids(new_ids.relations, len(schema.relations))
+    graph.watermark.renumber(old_relations)
     old_paths = _old_ids(new_ids.paths, len(schema.paths))
     learner.trainer.run(renumber_model, learner.model, old_relations, old_paths)
     learner.share_schema()

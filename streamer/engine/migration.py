@@ -23,7 +23,9 @@ from streamer.sources.times import TimeBase
 SECONDS_PER_DAY = 86_400
 
 
-def graph_arrays(stored: dict[str, Array], spill: bytes, times: TimeBase) -> dict[str, Array]:
+def graph_arrays(
+    stored: dict[str, Array], spill: bytes, relations: int, times: TimeBase
+) -> dict[str, Array]:
     """`spill` is that blob, in which version 1 kept a clock of its own for expiry."""
     if "watermark" in stored:
         return stored
@@ -36,8 +38,11 @@ def graph_arrays(stored: dict[str, Array], spill: bytes, times: TimeBase) -> dic
     watermark = np.zeros(1, WATERMARK)
     if len(recent):
         _seed(watermark[0], sorted(recent.tolist()), events)
-        if wary := msgspec.json.decode(spill)[1]["clock"]:
-            _doubt_a_long_leap(watermark[0], wary["time"], times.ticks_per_second)
+        expiry, clocks = msgspec.json.decode(spill)[1], watermark["relation_clocks"][0]
+        clocks[:] = watermark["now"]["clock"]
+        if expiry["clock"]:
+            clocks[relations:] = expiry["first"]
+            _doubt_a_long_leap(watermark[0], expiry["clock"]["time"], times.ticks_per_second)
         watermark["sources"] = min(int(stream["nodes"][0]) // 2, 2 * QUORUM)
     return stored | {"stream": stream, "watermark": watermark}
 

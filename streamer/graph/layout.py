@@ -19,8 +19,9 @@ MAX_RELATIONS = 1024
 MAX_CHANNELS = 2 * MAX_RELATIONS
 # The latest distinct targets of a relation, from which negatives are drawn.
 MAX_TARGETS = 2**22
-# How an event stands to the stream: at its head, on time but behind others, or late.
-LATEST, BEHIND, LATE = range(3)
+# How an event stands to the stream: at its head, on time but behind others, or late. The last is
+# late too, but the latest of its relation, as when each relation comes from a file of its own.
+LATEST, BEHIND, LATE, LATE_IN_ORDER = range(4)
 WRITE_BITS, MARKS = 32, 2**18
 NO_NODE = 0  # numbers start at 1
 # The `last_seen` of a node that only a record has named, until the stream has a clock.

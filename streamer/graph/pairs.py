@@ -116,7 +116,7 @@ def _find_or_claim(arena: Arena, source: Record, partner: int, relation: int, li
 @inner
 def _shifts_ranks(source: Record, events: Events, event: int) -> bool:
     """Not for an event that is merely behind: that happens often, and shifts a rank by little."""
-    is_late: bool = events.lateness[event] == LATE
+    is_late: bool = events.lateness[event] >= LATE
     return is_late and has_later(source.sent, events.time[event], events.horizon[event])
 
 

@@ -113,7 +113,10 @@ def read_rest(
 
 @inner
 def _sees_future(graph: GraphArrays, events: Events, event: int) -> bool:
-    """Whether its features would hold later events, and so mislead the shared weights."""
+    """Whether its features would hold later events, and so mislead the shared weights.
+
+    That is accepted for a relation that is late as a whole, which would otherwise never be learned.
+    """
     if events.lateness[event] == BEHIND:
         sent = node_at(graph, events.source[event]).sent
         return has_later(sent, events.time[event], events.horizon[event])

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.events import MAX_TICKS
-from streamer.graph.layout import BEHIND, LATE, LATEST, Events
+from streamer.graph.layout import BEHIND, LATE, LATE_IN_ORDER, LATEST, MAX_RELATIONS, Events
 from streamer.kernels import Array, Record, inner, kernel
 
 ROUND_EVENTS = 32
@@ -74,6 +74,7 @@ WATERMARK = np.dtype(
         ("gap_end", "i8"),
         ("leap_events", "i8"),  # on time since that leap, with those that voted for it
         ("trial_end", "i8"),  # in events
+        ("relation_clocks", "i8", MAX_RELATIONS),  # the latest time of each, or the stream's start
     ],
     align=True,
 )
@@ -148,6 +149,8 @@ def _end_round(state: Record, second: int) -> None:
             now.clock = max(now.clock, time) if time - low <= 2 * reach else now.clock
         if state.gap_start == -MAX_TICKS:
             state.gap_end = state.gap_start
+        for relation in range(MAX_RELATIONS):
+            state.relation_clocks[relation] = low
 
 
 @inner
@@ -271,6 +274,8 @@ def _advance(states: Array, events: Events, nodes: Array, second: int) -> None:
             # The start is a leap from nowhere, which the first round confirms.
             now.mark = now.clock = state.gap_end = time
             state.gap_start = -MAX_TICKS
+            for relation in range(MAX_RELATIONS):
+                state.relation_clocks[relation] = time
         state.events += 1
         known = state.sources
         if known < len(state.source) and _place_of(state.source, known, source) == known:
@@ -278,6 +283,11 @@ def _advance(states: Array, events: Events, nodes: Array, second: int) -> None:
         is_late = now.mark - time > reach
         events.lateness[event] = LATE if is_late else BEHIND if time < now.clock else LATEST
         events.horizon[event] = _horizon(state, reach)
+        relation = events.relation[event]
+        if state.relation_clocks[relation] <= time <= events.horizon[event]:
+            state.relation_clocks[relation] = time
+            if is_late:
+                events.lateness[event] = LATE_IN_ORDER
         if is_late:
             state.late_events += 1
             is_in_gap = state.gap_start <= time < state.gap_end
@@ -326,6 +336,12 @@ class Watermark:
             *(int(trusted["mark"]), int(trusted["clock"])),
             (int(state["gap_start"]), int(state["gap_end"])),
         )
+
+    def renumber(self, old_relations: Array) -> None:
+        """By new id, the old one of each relation that is kept."""
+        clocks = self.array["relation_clocks"][0]
+        kept, clocks[:] = clocks[old_relations], clocks.min()
+        clocks[: len(kept)] = kept
 
     def advance(self, events: Events, nodes: Array) -> Events:
         """Take the next events in. Returns them with their `lateness` and `horizon`."""

@@ -80,3 +80,17 @@ def test_a_backfill_leaves_the_histories_recencies_and_ranks_of_learning_in_orde
     np.testing.assert_allclose(
         in_order.candidate_features[..., columns], late.candidate_features[..., columns], rtol=1e-5
     )
+
+
+def test_a_relation_that_is_late_as_a_whole_trains_the_weights_from_the_streams_start_on():
+    views = random_stream(1, 2000, start=10**6, ties=0, relations=1)
+    buys = [each._replace(name="buy") for each in views]
+    older = [each._replace(time=each.time - 10**6) for each in buys[:100]]
+    graph, examples = learned(views + older + buys + buys[:100], second=1)
+    assert graph.watermark.late_events > 1500
+    _, before_start, _, in_order, _, again = np.split(
+        examples.vectors_only, [2000, 2100, 2150, 3500, 4100]
+    )
+    assert before_start.all()
+    assert not in_order.any()
+    assert again.all()

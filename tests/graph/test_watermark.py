@@ -22,7 +22,7 @@ def fed(*runs, chunk=10**6):
     rows = np.array([row for run in runs for row in run])
     for part in np.split(rows, range(chunk, len(rows), chunk)):
         time, source = part[:, 0].copy(), part[:, 1].astype(np.int32)
-        events = Events(time, source, source, source, np.ones(len(part), np.float32))
+        events = Events(time, source, 0 * source, source, np.ones(len(part), np.float32))
         late += np.count_nonzero(watermark.advance(events, NODES).lateness == LATE)
     return watermark, late
 
