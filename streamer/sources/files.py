@@ -77,7 +77,13 @@ class FileSource:
                 " and ".join(tally.unseen_fields),
             )
         self.unread = sum(count for *_, count in self._segments)
-        self.already_read = max(0, tally.records - self.unread)
+        if is_held := self._recognizer.is_last_line_held():
+            logger.warning(
+                "%s: the last line has no line break and may be cut short, so its removal or "
+                "erasure is left for a run after the line has ended",
+                self._name,
+            )
+        self.already_read = max(0, tally.records - self.unread - is_held)
         is_new = all(segment.after is None for _, segment, *_ in self._segments)
         if is_new and not self.already_read and self._recognizer.starts_like_a_known_file():
             logger.info(

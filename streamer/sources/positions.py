@@ -63,6 +63,7 @@ class Recognizer:
         self._events: dict[int, str] = {}  # digests of events, by last line
         self._first = self._end = 0  # the last lines of the first and the last record
         self._unterminated = False
+        self._ends_in_removal = False  # that has no line break
         # By the key of a segment, what its file had of a last line that goes on in this file.
         self._cuts: dict[str, bytes] = {}
 
@@ -74,6 +75,11 @@ class Recognizer:
             self._first = self._first or int(block.last_line[0])
             self._end = int(block.last_line[-1])
             self._unterminated = block.unterminated
+            self._ends_in_removal = block.unterminated and any(
+                np.asarray(rows["is_removal"])[rows["last_line"].to_numpy() == self._end].any()
+                for rows in learned
+                if "is_removal" in rows.schema.names
+            )
             marks |= {int(block.last_line[0]), self._end - 1, self._end}
         offsets, data = offsets_and_bytes(block.content)
         hashed = 0
@@ -99,14 +105,21 @@ class Recognizer:
                 if not segment.done:
                     found.append((key, segment, Selection(segment.start, end, segment.after)))
         found.sort(key=lambda entry: (entry[2].start, entry[2].end, entry[0]))
-        if covered < self._end:
-            open_end = OpenEnd(self._digests[self._end - 1], self._events.get(self._end))
-            opening = self._digests[self._first]
-            new = Segment(
-                covered, self._end, opening, self._rules, open_end if self._unterminated else None
-            )
-            found.append((PREFIX + self._digests[self._end], new, Selection(covered, self._end)))
+        end = self._end - self.is_last_line_held()
+        if covered < end:
+            open_end = None
+            if self._unterminated and end == self._end:
+                open_end = OpenEnd(self._digests[end - 1], self._events.get(end))
+            new = Segment(covered, end, self._digests[self._first], self._rules, open_end)
+            found.append((PREFIX + self._digests[end], new, Selection(covered, end)))
         return found
+
+    def is_last_line_held(self) -> bool:
+        """A removal or erasure cannot be taken back, and this file's writer does end its lines."""
+        return self._ends_in_removal and any(
+            not self._known[key].open_end and self._known[key].end < self._end
+            for key in self.shared_keys()
+        )
 
     def shared_keys(self) -> frozenset[str]:
         """Of the segments that this file begins with."""
