@@ -1,5 +1,6 @@
 """What a source hands to the engine: events and nodes as columns, rejects, and a position."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -139,9 +140,10 @@ class Input:
     # The names under which its earlier parts were read, as of a file that has grown since.
     earlier_names: frozenset[str] = frozenset()
     may_be_old: bool = False  # it may have been written before any erasure
+    written_at: float = math.inf  # a Unix time at which it was there already
 
 
-CALLS, TOPICS = Input("calls"), Input("topics")
+CALLS, TOPICS = Input("calls"), Input("topics", written_at=0)
 
 
 @dataclass(frozen=True)

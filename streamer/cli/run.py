@@ -134,9 +134,9 @@ def _counted(count: int, noun: str) -> str:
 
 def _print_odd_times(gained: dict[str, int], status: dict[str, Any]) -> None:
     if (count := gained["ahead_events"]) > 0:
-        click.echo(f"Learned {_counted(count, 'event')} dated far ahead of the stream's clock.")
+        click.echo(f"Found {_counted(count, 'event')} dated far ahead of the stream's clock.")
     if (count := gained["late_events"]) > 0:
-        click.echo(f"Learned {_counted(count, 'event')} dated well before the stream's clock.")
+        click.echo(f"Found {_counted(count, 'event')} dated well before the stream's clock.")
     if count := gained["expired_nodes"]:
         click.echo(f"Forgot {_counted(count, 'node')} whose ttl had run out.")
     if count := status["waiting_node_records"]:

@@ -46,13 +46,15 @@ class Admission:
         self.tables = *self.overlaps.tables, *self.tombstones.tables, self.live_rows.table
         self._times = times
 
-    def admit(self, delivery: Delivery) -> Admitted:
+    def admit(self, delivery: Delivery, among: Array | None) -> Admitted:
+        """`among` has the rows of whole records, or is None for all."""
         events = delivery.events
-        rows = self.repeats.admit(events)
+        written_at = delivery.input.written_at * self._times.ticks_per_second
+        rows = _narrowed(among, self.repeats.admit(_taken(events, among)))
         rows = _narrowed(rows, self.overlaps.admit(_taken(events, rows), delivery.input))
         fresh = _taken(events, rows)
-        duplicates = 0 if rows is None else events.records - fresh.records
-        allowed = _narrowed(rows, self.tombstones.admit(fresh))
+        duplicates = _records_lost(events, among, rows)
+        allowed = _narrowed(rows, self.tombstones.admit(fresh, written_at))
         events, kept = self.live_rows.admit(events, allowed)
         duplicates += _records_lost(events, allowed, kept)
         return Admitted(events, kept, duplicates, _records_lost(events, rows, allowed))

@@ -113,12 +113,12 @@ class Housekeeping:
 
     def _expire(self) -> None:
         expiry, types = self.expiry, self._graph.schema.types
-        if not (reading := self._graph.watermark.read()):
+        if not (reading := self._graph.watermark.read()) or not reading.is_confirmed:
             return
         if not self._has_warned and (unknown := sorted(self._lives.keys() - types.keys())):
             self._has_warned = True
             log.warning("ttl has no effect yet for %s; the types so far are %s", unknown, [*types])
-        # Forgetting cannot be undone, so a leap counts only after its trial.
+        # Forgetting cannot be undone, so an advance counts only after its trial.
         now = reading.trusted_mark
         expiry.first = now if expiry.first is None else expiry.first
         for name in sorted(self._lives.keys() & types.keys(), key=types.__getitem__):

@@ -10,6 +10,7 @@ from streamer.engine.purger import Purger
 from streamer.engine.removals import bring_in
 from streamer.events import NOT_DATED, Delivery, EventBatch
 from streamer.graph.layout import MAX_RELATIONS
+from streamer.graph.schema import UNKNOWN
 from streamer.kernels import Array
 from streamer.record_rows import RecordRows
 from streamer.sources.times import TimeBase
@@ -18,7 +19,7 @@ from streamer.sources.times import TimeBase
 LIVE_SECONDS = 30 * 86_400
 
 _PAST_THE_LIMIT = (
-    f"the state has {MAX_RELATIONS} relations, which is the limit, so this edge is left out; "
+    f"the state has {MAX_RELATIONS} relations, which is the limit, so this record is left out; "
     "check that the type and relation columns do not hold ids"
 )
 
@@ -47,8 +48,9 @@ class Ingestion:
             nodes = self._admission.admit_nodes(turn)
             ledger.enter(0, [], len(turn.nodes) - len(nodes))
             ledger.book_nodes(nodes, self._learner.learn_nodes(nodes))
-        admitted = self._admission.admit(turn)
-        refused, scores, erased = self._learner.learn(admitted.events, rivals, admitted.rows)
+        refused, rest = self._past_the_limit(turn.events)
+        admitted = self._admission.admit(turn, rest)
+        scores, erased = self._learner.learn(admitted.events, rivals, admitted.rows)
         ledger.book(turn, admitted, refused, _PAST_THE_LIMIT)
         if may_name_erased and ledger.rejected > rejected:
             ledger.drop_text(ledger.rejected - rejected)
@@ -60,6 +62,7 @@ class Ingestion:
         """Erasures that have no time of their own. Returns the rows that found a node."""
         dated = asked.events.replaced(time=self._erasure_times(asked.events))
         self._admission.tombstones.admit(dated)
+        self._admission.tombstones.note_asked(dated, self._times.now())
         erased = self._learner.learn(dated).erased
         self._book_erasures(asked, None, erased)
         return erased
@@ -67,6 +70,18 @@ class Ingestion:
     def book_deferred(self) -> None:
         while self._learner.refused:
             self._ledger.book_nodes(*self._learner.refused.pop(0), were_deferred=True)
+
+    def _past_the_limit(self, events: EventBatch) -> tuple[Array, Array | None]:
+        """The rows whose relation has no place, and those of the records with no such row."""
+        schema, refused = self._learner.graph.schema, np.zeros(0, np.int64)
+        if len(schema.relations) + len(events) > MAX_RELATIONS:
+            added = np.flatnonzero(~events.is_removal)
+            relation, _ = schema.plan(events if len(added) == len(events) else events[added])
+            refused = added[relation == UNKNOWN]
+        if not len(refused):
+            return refused, None
+        records = events.starts_record.cumsum()
+        return refused, np.flatnonzero(~np.isin(records, records[refused]))
 
     def _book_erasures(self, turn: Delivery, fresh: Array | None, erased: Array) -> None:
         if np.count_nonzero(turn.events.is_erasure):

@@ -43,7 +43,6 @@ def _taken(events: EventBatch, rows: Array) -> EventBatch:
 
 
 class Outcome(NamedTuple):
-    refused: Array  # rows, for the limit on relations
     scores: Array
     erased: Array  # the rows of the erasures that found a node
 
@@ -98,9 +97,7 @@ class Learner:
         if np.count_nonzero(events.is_removal):
             removed, added = added[events.is_removal[added]], added[~events.is_removal[added]]
         relation, new_relations = self.graph.schema.plan(_taken(events, added))
-        refused = added[relation == UNKNOWN]
-        if len(refused):
-            added, relation = added[relation != UNKNOWN], relation[relation != UNKNOWN]
+        assert UNKNOWN not in relation, "records past the limit on relations are rejected earlier"
         self.foresight.begin(added)
         if rivals is not None and len(added) < len(events):
             rivals = rivals.take((added[:, None] * each + np.arange(each)).ravel())
@@ -117,7 +114,7 @@ class Learner:
             scores = np.full((len(events), 1 + each, 2), np.nan, np.float32)
             if scored:
                 scores[added] = np.concatenate([future.result() for future in scored])
-        return Outcome(refused, scores, np.concatenate(self._erased) if self._erased else _NO_ROWS)
+        return Outcome(scores, np.concatenate(self._erased) if self._erased else _NO_ROWS)
 
     def learn_nodes(self, nodes: DeliveredNodes) -> list[tuple[int, str]]:
         """Those dated after the clock wait. Returns the rows that were refused, with reasons."""

@@ -93,8 +93,6 @@ class Ledger(msgspec.Struct):
         removals, refusals = events.is_removal[rows], []
         added, removed = len(removals), int(np.count_nonzero(removals))
         if len(refused):
-            added -= len(refused)
-            removed -= int(np.count_nonzero(events.is_removal[refused]))
             _, firsts = np.unique(events.starts_record.cumsum()[refused], return_index=True)
             refusals = [_refusal(delivery, row, reason) for row in refused[firsts].tolist()]
         filtered = delivery.filtered + admitted.filtered

@@ -10,13 +10,7 @@ import msgspec
 import numpy as np
 
 from streamer.graph.layout import STREAM
-from streamer.graph.watermark import (
-    LONG_LEAP_SECONDS,
-    LONG_TRIAL_SHARE,
-    QUORUM,
-    ROUND_EVENTS,
-    WATERMARK,
-)
+from streamer.graph.watermark import QUORUM, REACH_SPANS, ROUND_EVENTS, Watermark
 from streamer.kernels import Array
 from streamer.sources.times import TimeBase
 
@@ -35,16 +29,19 @@ def graph_arrays(
     recent = stored["stream"]["recent_times"][0, :events]
     # Version 1 took any date. With no other, the watermark starts at the next event.
     recent = recent[recent <= times.now() + SECONDS_PER_DAY * times.ticks_per_second]
-    watermark = np.zeros(1, WATERMARK)
+    watermark = Watermark()
     if len(recent):
-        _seed(watermark[0], sorted(recent.tolist()), events)
-        expiry, clocks = msgspec.json.decode(spill)[1], watermark["relation_clocks"][0]
-        clocks[:] = watermark["now"]["clock"]
+        state, expiry = watermark.array[0], msgspec.json.decode(spill)[1]
+        _seed(state, sorted(recent.tolist()), events)
+        state["sources"] = min(int(stream["nodes"][0]) // 2, 2 * QUORUM)
+        state["relation_clocks"] = state["now"]["clock"]
         if expiry["clock"]:
-            clocks[relations:] = expiry["first"]
-            _doubt_a_long_leap(watermark[0], expiry["clock"]["time"], times.ticks_per_second)
-        watermark["sources"] = min(int(stream["nodes"][0]) // 2, 2 * QUORUM)
-    return stored | {"stream": stream, "watermark": watermark}
+            first, trusted = expiry["first"], min(expiry["clock"]["time"], state["now"]["mark"])
+            state["relation_clocks"][relations:] = first
+            state["advance"]["start"]["mark"] = trusted
+            state["pace_ticks"], state["pace_events"] = max(trusted - first, 0), events
+        watermark.doubt()  # as a few misdated events could move the clock of version 1
+    return stored | {"stream": stream, "watermark": watermark.array}
 
 
 def _seed(state: np.void, times: list[int], events: int) -> None:
@@ -54,14 +51,7 @@ def _seed(state: np.void, times: list[int], events: int) -> None:
     witnessed = times[max(middle, len(times) - 4)]
     state["events"], state["rounds"] = events, events // ROUND_EVENTS
     state["step"] = max(1, span // max(1, middle))
-    for position in state["now"], state["before_leap"]:
+    state["advance"]["earlier"], state["advance"]["reach"] = events, REACH_SPANS * span
+    for position in state["now"], state["advance"]["start"]:
         position["mark"], position["span"] = times[middle], span
         position["clock"] = times[bisect_right(times, witnessed + 16 * span) - 1]
-
-
-def _doubt_a_long_leap(state: np.void, earlier: int, second: int) -> None:
-    """A few misdated events could move the clock of version 1, so that goes on trial."""
-    if state["now"]["mark"] - earlier > LONG_LEAP_SECONDS * second:
-        state["before_leap"]["mark"] = state["before_leap"]["clock"] = earlier
-        state["gap_start"], state["gap_end"] = earlier, state["now"]["mark"]
-        state["trial_end"] = int(state["events"] * (1 + LONG_TRIAL_SHARE))

@@ -47,7 +47,7 @@ log = logging.getLogger(__name__)
 # back and forth than they gain, so the next call lets the step finish first.
 TRICKLE_EVENTS = 8
 # A stream whose clock is this close to the machine's is taken to be of the present.
-LIVE_SECONDS = 86_400
+LIVE_SECONDS, CLOCK_SKEW_SECONDS = 86_400, 60
 
 
 class Streamer:
@@ -318,16 +318,24 @@ class Streamer:
             if self.watermark.clock() is not None:
                 self.commits.has_changes |= self._learner.release_records(until)
 
+    def has_erased(self, types: pa.Array, ids: pa.Array) -> bool:
+        """Whether any of these nodes has ever been erased."""
+        return any(time is not None for time in self._admission.tombstones.erased_at(types, ids))
+
     def latest_record_date(self) -> int:
         """Of the node records that have waited and taken effect, in Unix microseconds."""
         return self._learner.records.latest_date
 
-    def release_records_to_now(self) -> None:
-        """A quiet topic's clock stands still, and must not keep its node records waiting."""
-        if len(self._learner.deferred) and (clock := self.watermark.clock()) is not None:
-            now = self.times.now()
-            if now - clock < LIVE_SECONDS * self.times.ticks_per_second:
-                self.release_records(self.times.microseconds(now))
+    def trust_the_present(self) -> None:
+        """For a live source with no backlog, where the machine's clock can vouch for the stream's.
+
+        Neither expiry nor node records then wait for more events of a topic that has gone quiet.
+        """
+        clock, now, second = self.watermark.clock(), self.times.now(), self.times.ticks_per_second
+        if clock is not None and -CLOCK_SKEW_SECONDS * second < now - clock < LIVE_SECONDS * second:
+            with self._changing():
+                self.watermark.end_trial()
+            self.release_records(self.times.microseconds(now))
 
     def limits(self) -> Limits:
         """For checking one input against the state as it is now."""
@@ -347,7 +355,7 @@ class Streamer:
             self._admission.repeats.clear()
             self._admission.overlaps.clear()
             self._admission.live_rows.clear()
-            self.watermark.array[:] = 0  # or what is read again would be late
+            self.watermark.doubt()  # or what is read again would be late
             for key in [key for key in self.ledger.positions if key.startswith(FILE_PREFIX)]:
                 del self.ledger.positions[key]
 
@@ -373,7 +381,7 @@ class Streamer:
     def hurry(self) -> None:
         """For a source with time to spare: close the batch soon, and rehearse a step after it."""
         with self.paused():
-            self.release_records_to_now()
+            self.trust_the_present()
             self._learner.batch.hurry()
 
     def suspend_rehearsal(self) -> None:

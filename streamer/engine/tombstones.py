@@ -3,6 +3,8 @@
 Only hashes are kept, so no id is.
 """
 
+import math
+
 import numpy as np
 import pyarrow as pa
 
@@ -52,16 +54,28 @@ class _Times:
 class Tombstones:
     def __init__(self, store: Store | None) -> None:
         self._nodes, self._edges = _Times("erased", store), _Times("removed", store)
-        self.tables = self._nodes.table, self._edges.table
+        # By the machine's clock, the erasures that were asked for by a command or a call.
+        self._asked = _Times("erased_on", store)
+        self.tables = self._nodes.table, self._edges.table, self._asked.table
 
     @property
     def has_erasures(self) -> bool:
         return bool(self._nodes.times)
 
-    def admit(self, events: EventBatch) -> Array | None:
-        """Notes removals and erasures. Returns the rows that none precedes, or None for all."""
+    def note_asked(self, erasures: EventBatch, now: int) -> None:
+        for digest in node_hashes(erasures.src_type, erasures.src).tolist():
+            self._asked.note(digest, now)
+
+    def admit(self, events: EventBatch, written_at: float = math.inf) -> Array | None:
+        """Notes removals and erasures. Returns the rows that none precedes, or None for all.
+
+        `written_at` is when their input was there already, in ticks.
+        """
         nodes, edges = self._nodes, self._edges
-        latest: int | Array = max(nodes.latest, edges.latest)
+        asked = self._asked.times if written_at <= self._asked.latest else {}
+        latest: int | Array = max(
+            nodes.latest, edges.latest, self._asked.latest if asked else -MAX_TICKS
+        )
         is_noted = events.is_removal
         if np.count_nonzero(is_noted):
             is_noted = is_noted & ~events.is_single
@@ -88,6 +102,8 @@ class Tombstones:
                     edges.forget_older_half()
             else:
                 erased = max(nodes.times.get(source, time), nodes.times.get(target, time))
+                if asked and written_at <= (on := max(asked.get(source, 0), asked.get(target, 0))):
+                    erased = max(erased, on or erased)
                 is_kept[row] = max(erased, edges.times.get(pair, time)) <= time
         return None if is_kept.all() else np.flatnonzero(is_kept)
 

@@ -2,8 +2,10 @@
 
 An event within reach of the watermark is *on time*, and any other is *ahead* or *late*. Each
 round of on-time events moves the watermark up to the round's lower quartile. Events that are ahead
-move it only by a *leap*, once many distinct sources agree and outnumber the on-time ones. A leap is
-on trial for a while, and events in the gap that it left can bring the watermark back. Older events
+move it only by a *leap*, once many distinct sources agree and outnumber the on-time ones.
+
+An advance much faster than the stream's usual pace is *on trial*, be it a leap or a thin tail of
+events. Events that go on from where that advance began can bring the watermark back. Older events
 never can, so a backfill leaves it alone.
 
 All of this follows from the events' times and sources, one event at a time, so it repeats.
@@ -27,8 +29,12 @@ PAUSE_MEMORY = 16
 QUORUM, MIN_VOTES, MAJORITY = 16, 4, 3
 # A wrong year is the commonest wrong date. Such a leap needs a share of all events, up to a bound.
 LONG_LEAP_SECONDS, LONG_LEAP_SHARE, MAX_VOTES = 300 * 86_400, 1 / 16, 65_536
-# A trial lasts a share of the events that the gap would have held, or of all if that is less.
-TRIAL_GAP_SHARE, TRIAL_SHARE, LONG_TRIAL_SHARE = 1 / 4, 1 / 12, 1 / 2
+# An advance is on trial while it is this many times faster, per event, than the usual pace; at most
+# for a share of all events. That pace is the mean over about the latest share of them.
+TRIAL_PACE, TRIAL_SHARE, LONG_TRIAL_SHARE, PACE_MEMORY_SHARE = 4, 1 / 12, 1 / 2, 1 / 4
+# To undo an advance takes this many events for each of its own: on trial, and afterwards.
+TRIAL_RETURN_SHARE, RETURN_SHARE = 1 / 8, 2
+NOWHERE = -MAX_TICKS
 
 # Events that disagree with the watermark, since they were last outnumbered.
 VOTE = np.dtype(
@@ -53,6 +59,17 @@ POSITION = np.dtype(
     align=True,
 )
 
+ADVANCE = np.dtype(
+    [
+        ("start", POSITION),
+        ("reach", "i8"),  # at the start
+        ("earlier", "i8"),  # events
+        ("events", "i8"),  # on time since the start, with those that voted for a leap
+        ("gap", "i8", 2),  # events from and before these times can undo it
+    ],
+    align=True,
+)
+
 WATERMARK = np.dtype(
     [
         ("events", "i8"),
@@ -69,11 +86,12 @@ WATERMARK = np.dtype(
         ("source", "i8", 2 * QUORUM),
         ("forward", VOTE),
         ("backward", VOTE),
-        ("before_leap", POSITION),
-        ("gap_start", "i8"),  # events from here and before `gap_end` can undo the last leap
-        ("gap_end", "i8"),
-        ("leap_events", "i8"),  # on time since that leap, with those that voted for it
-        ("trial_end", "i8"),  # in events
+        ("pace_ticks", "f8"),  # their ratio is the usual pace
+        ("pace_events", "f8"),
+        ("is_on_trial", "?"),
+        ("advance", ADVANCE),  # since the last position that is trusted
+        ("former", ADVANCE),  # the last that outlasted its trial, or one from NOWHERE
+        ("returns", "i8"),
         ("relation_clocks", "i8", MAX_RELATIONS),  # the latest time of each, or the stream's start
     ],
     align=True,
@@ -86,10 +104,11 @@ class Reading(NamedTuple):
     mark: int
     clock: int
     horizon: int  # a later event would be ahead
-    is_on_trial: bool
-    trusted_mark: int  # this and the next leave out a leap that is on trial
+    is_confirmed: bool  # by a round since the start
+    trusted_mark: int  # this and the next leave out an advance that is on trial
     trusted_clock: int
-    gap: tuple[int, int]
+    gaps: list[tuple[int, int]]  # of times that can bring it back
+    returns: int
 
 
 @inner
@@ -131,6 +150,52 @@ def _horizon(state: Record, reach: int) -> int:
 
 
 @inner
+def _trust(state: Record, second: int) -> None:
+    advance, state.is_on_trial = state.advance, False
+    advance.start, advance.reach = state.now, _reach(state, second)
+    advance.earlier, advance.events, advance.gap[1] = state.events, 0, advance.gap[0]
+
+
+@inner
+def _open_gap(advance: Record, mark: int) -> None:
+    """Its first half, as a stream that was misdated goes on from where it was."""
+    lead = mark - advance.start.mark
+    advance.gap[0] = advance.start.mark - min(advance.reach, advance.start.mark - NOWHERE - 1)
+    advance.gap[1] = advance.start.mark + min(lead // 2, lead - advance.reach)
+
+
+@inner
+def _review(state: Record, second: int) -> None:
+    """After the watermark has moved on: trust that, or keep it on trial."""
+    advance, former, mark = state.advance, state.former, state.now.mark
+    ticks = float(mark - advance.start.mark)
+    if ticks * state.pace_events > TRIAL_PACE * state.pace_ticks * advance.events:
+        is_long = ticks > LONG_LEAP_SECONDS * second
+        _open_gap(advance, mark)
+        if advance.events < (LONG_TRIAL_SHARE if is_long else TRIAL_SHARE) * advance.earlier:
+            state.is_on_trial = True
+            return
+        if former.gap[0] < former.gap[1] and former.events <= former.earlier:
+            _open_gap(former, mark)
+        else:
+            state.former = advance
+        ticks = min(ticks, _recurring_pause(state.now)) if is_long else ticks
+    state.pace_ticks, state.pace_events = (
+        state.pace_ticks + ticks,
+        state.pace_events + advance.events,
+    )
+    if state.pace_events > PACE_MEMORY_SHARE * state.events:
+        state.pace_ticks, state.pace_events = state.pace_ticks / 2, state.pace_events / 2
+    _trust(state, second)
+
+
+@inner
+def _start_relations(state: Record) -> None:
+    for relation in range(MAX_RELATIONS):
+        state.relation_clocks[relation] = state.now.mark
+
+
+@inner
 def _end_round(state: Record, second: int) -> None:
     now, times = state.now, state.round
     _sort(times, ROUND_EVENTS)
@@ -147,10 +212,13 @@ def _end_round(state: Record, second: int) -> None:
         now.clock, reach = low, _reach(state, second)
         for time in times:
             now.clock = max(now.clock, time) if time - low <= 2 * reach else now.clock
-        if state.gap_start == -MAX_TICKS:
-            state.gap_end = state.gap_start
-        for relation in range(MAX_RELATIONS):
-            state.relation_clocks[relation] = low
+        state.pace_ticks, state.pace_events = span, state.advance.events
+        _start_relations(state)
+        _trust(state, second)
+    if state.former.gap[0] == NOWHERE:
+        state.former.gap[0] = state.former.gap[1] = 0
+    if state.rounds > 1:
+        _review(state, second)
 
 
 @inner
@@ -160,7 +228,8 @@ def _take_on_time(state: Record, time: int, source: int, second: int) -> None:
         if state.rounds and time - now.clock > max(REACH_SPANS * now.span, second):
             _note_pause(now, time)
         now.clock = time
-    state.leap_events += 1
+    state.advance.events += 1
+    state.former.events += 1
     for vote in state.forward, state.backward:
         if vote.events:
             vote.against += 1
@@ -217,7 +286,7 @@ def _median(vote: Record) -> int:
 @inner
 def _land(state: Record, vote: Record, mark: int, second: int) -> None:
     state.now.mark = state.now.clock = mark
-    state.leap_events, state.round_events = vote.events, 0
+    state.round_events = 0
     reach = _reach(state, second)
     for time in vote.time[: min(vote.sources, QUORUM)]:
         if time - mark <= reach:
@@ -232,36 +301,47 @@ def _leap_if_carried(state: Record, second: int) -> None:
     is_long = mark - now.clock > LONG_LEAP_SECONDS * second
     if is_long and vote.events < min(LONG_LEAP_SHARE * earlier, MAX_VOTES):
         return
-    missing = float(mark - now.clock) * ROUND_EVENTS / max(now.span, 1.0)
-    trial = min(TRIAL_GAP_SHARE * missing, TRIAL_SHARE * earlier)
-    trial = LONG_TRIAL_SHARE * earlier if is_long else trial
-    is_on_trial = state.events <= state.trial_end
-    supporters = state.leap_events if is_on_trial else 0
-    if not is_on_trial:
-        state.before_leap, state.gap_start = now, now.mark - _reach(state, second)
+    if not state.is_on_trial:
+        _trust(state, second)
+        state.advance.earlier = earlier
     # A stream that has slowed down would otherwise leap for ever, and never end a round.
     for time in vote.time[: min(vote.sources, QUORUM)]:
         now.span = max(now.span, float(mark - time) * ROUND_EVENTS / (QUORUM // 2))
-    state.gap_end = mark - _reach(state, second)
-    state.trial_end = max(state.trial_end, earlier + int(trial))
     state.ahead_events -= vote.events
+    state.advance.events += vote.events
+    state.former.events += vote.events
     _note_pause(now, mark)
     _land(state, vote, max(mark, now.clock), second)
-    state.leap_events += supporters
+    _review(state, second)
+
+
+@inner
+def _can_undo(advance: Record, time: int) -> bool:
+    can_undo: bool = advance.gap[0] <= time < advance.gap[1]
+    return can_undo
 
 
 @inner
 def _return_if_carried(state: Record, second: int) -> None:
     vote = state.backward
-    if state.events > state.trial_end and vote.events <= 2 * state.leap_events:
+    mark = _median(vote)
+    is_on_trial = _can_undo(state.advance, mark)
+    advance = state.advance if is_on_trial else state.former
+    if vote.events <= (TRIAL_RETURN_SHARE if is_on_trial else RETURN_SHARE) * advance.events:
         return
-    state.ahead_events += state.leap_events
+    state.ahead_events += advance.events
     state.late_events -= vote.events
-    state.now, state.trial_end, state.gap_end = state.before_leap, 0, state.gap_start
-    clock = state.now.clock
-    _land(state, vote, _median(vote), second)
-    if state.gap_start > -MAX_TICKS:
-        state.now.clock = max(state.now.clock, clock)
+    state.returns += 1
+    is_from_nowhere = advance.gap[0] == NOWHERE
+    if not is_from_nowhere:
+        state.now = advance.start
+    _land(state, vote, mark, second)
+    if is_from_nowhere:
+        _start_relations(state)
+    else:
+        state.now.clock = max(state.now.clock, advance.start.clock)
+    advance.gap[0] = advance.gap[1] = 0
+    _trust(state, second)
 
 
 @kernel
@@ -272,15 +352,18 @@ def _advance(states: Array, events: Events, nodes: Array, second: int) -> None:
         source = nodes[events.source[event]].number
         if not state.events:
             # The start is a leap from nowhere, which the first round confirms.
-            now.mark = now.clock = state.gap_end = time
-            state.gap_start = -MAX_TICKS
-            for relation in range(MAX_RELATIONS):
-                state.relation_clocks[relation] = time
+            now.mark = now.clock = state.former.gap[1] = time
+            state.former.gap[0] = NOWHERE
+            _start_relations(state)
+            _trust(state, second)
         state.events += 1
         known = state.sources
         if known < len(state.source) and _place_of(state.source, known, source) == known:
             state.source[known], state.sources = source, known + 1
-        is_late = now.mark - time > reach
+        # A thin tail widens the reach, which must not hide the events that would undo it.
+        is_late = now.mark - time > (
+            min(reach, state.advance.reach) if state.is_on_trial else reach
+        )
         events.lateness[event] = LATE if is_late else BEHIND if time < now.clock else LATEST
         events.horizon[event] = _horizon(state, reach)
         relation = events.relation[event]
@@ -290,7 +373,7 @@ def _advance(states: Array, events: Events, nodes: Array, second: int) -> None:
                 events.lateness[event] = LATE_IN_ORDER
         if is_late:
             state.late_events += 1
-            is_in_gap = state.gap_start <= time < state.gap_end
+            is_in_gap = _can_undo(state.advance, time) or _can_undo(state.former, time)
             if is_in_gap and _cast(state, state.backward, time, source):
                 _return_if_carried(state, second)
         elif time > events.horizon[event]:
@@ -328,14 +411,30 @@ class Watermark:
         state = self.array[0]
         if not state["events"]:
             return None
-        is_on_trial = bool(state["events"] <= state["trial_end"])
-        now, trusted = state["now"], state["before_leap" if is_on_trial else "now"]
-        horizon = _horizon(state, _reach(state, self.ticks_per_second))
+        now, start = state["now"], state["advance"]["start"]
         return Reading(
-            *(int(now["mark"]), int(now["clock"]), horizon, is_on_trial),
-            *(int(trusted["mark"]), int(trusted["clock"])),
-            (int(state["gap_start"]), int(state["gap_end"])),
+            mark=int(now["mark"]),
+            clock=int(now["clock"]),
+            horizon=_horizon(state, _reach(state, self.ticks_per_second)),
+            is_confirmed=bool(state["former"]["gap"][0] != NOWHERE),
+            trusted_mark=int(start["mark"]),
+            trusted_clock=int((start if state["is_on_trial"] else now)["clock"]),
+            gaps=[tuple(state[name]["gap"].tolist()) for name in ("advance", "former")],
+            returns=int(state["returns"]),
         )
+
+    def end_trial(self) -> None:
+        """For one who knows that the clock is right."""
+        state = self.array[0]
+        if state["is_on_trial"]:
+            advance, state["is_on_trial"] = state["advance"], False
+            advance["start"], advance["earlier"] = state["now"], state["events"]
+            advance["events"] = advance["gap"] = 0
+
+    def doubt(self) -> None:
+        """Until the next round, events of any earlier time can bring it back."""
+        former = self.array[0]["former"]
+        former["gap"], former["events"] = (NOWHERE, self.array[0]["now"]["mark"]), 0
 
     def renumber(self, old_relations: Array) -> None:
         """By new id, the old one of each relation that is kept."""

@@ -82,7 +82,7 @@ class Follower:
                 else:
                     engine.commit_in_background()
         elif is_caught_up and time.monotonic() - self._received_at >= IDLE_AFTER_SECONDS:
-            engine.release_records_to_now()
+            engine.trust_the_present()
             self._is_rehearsing = self._rehearsal.step()
 
     def _log(self) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from streamer.engine.streamer import Streamer
-from streamer.events import MAX_TICKS, Delivery
+from streamer.events import Delivery
 from streamer.service.lifecycle import Lifecycle
 from streamer.snapshots.periods import PeriodSnapshots
 from streamer.sources.start import read_start
@@ -38,16 +38,12 @@ class Intake:
                     self._scorer.report(part)
                 self._life.turn()
 
-    def finish(self, last_record_date: int) -> None:
-        """The input has ended, and its node records need not wait for events any longer.
-
-        With an output by event time, later runs must not see the future. Then only those of the
-        files of events take effect, of which the last has this date.
-        """
-        until = last_record_date if self._periods or self._scorer else MAX_TICKS
+    def finish(self) -> None:
+        """Node records stop waiting for events, unless later runs' outputs would see the future."""
         if self._periods:
-            self._periods.finish(until)
-        self._engine.release_records(until)
+            self._periods.finish()
+        elif not self._scorer:
+            self._engine.release_records()
 
     def _parts(self, delivery: Delivery) -> Iterator[Delivery]:
         """Cut at node records first, so that neither output need know of them."""

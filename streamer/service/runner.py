@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from streamer.config import Settings
 from streamer.engine.opening import Header, OpenState, log_unused, open_state, settings_for
 from streamer.errors import SettingsError
-from streamer.events import NOT_DATED
 from streamer.service.control import ControlServer
 from streamer.service.lending import lend_running
 from streamer.service.lifecycle import UNHEALTHY_AFTER_SECONDS, Lifecycle
@@ -111,7 +110,6 @@ class Run:
         self.topics: KafkaSource | None = None
         self.schedule: SnapshotSchedule | None = None
         self._files: list[_File] = []
-        self._last_record_date = NOT_DATED
         self._limit_fault: str | None = None
         self._first_file: Future[tuple[FileSource, TimeBase]] | None = None
 
@@ -253,8 +251,6 @@ class Run:
                     self.schedule.begin_if_due()
                 if not self._life.turn():
                     break
-            if not file.book.is_for_nodes:
-                self._last_record_date = max(self._last_record_date, source.last_record_date)
             return source.already_read
 
     def _open(self, engine: "Streamer", file: _File) -> FileSource | StreamSource:
@@ -284,7 +280,7 @@ class Run:
         from streamer.snapshots.export import export
 
         if not self._life.signal:
-            intake.finish(self._last_record_date)
+            intake.finish()
             with self._progress("Rehearsing") as show:
                 for done, left in enumerate(engine.rehearsing()):
                     show(done, done + left)

@@ -11,8 +11,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from streamer.events import MAX_TICKS
-from streamer.graph.watermark import MIN_VOTES, Reading
+from streamer.graph.watermark import Reading
 from streamer.kernels import Array
 
 UNITS: dict[str, Literal["h", "D", "M", "Y"]] = {"hour": "h", "day": "D", "month": "M", "year": "Y"}
@@ -21,7 +20,7 @@ STRAGGLERS = 32
 # After this many in one period, an event as far ahead as the last one ends no period.
 MAX_FALSE_ENDS = 3
 # While events may bring the watermark back, it is read again after this many.
-EVENTS_BETWEEN_READINGS = 256
+EVENTS_BETWEEN_READINGS = 16
 
 
 class Pending(msgspec.Struct):
@@ -34,9 +33,19 @@ class Calendar(msgspec.Struct):
     period: str
     tick: str  # "us" or "ns"
     pending: list[Pending] = []  # in order of time
+    returns: int = 0  # of the watermark
+    returned_to: int = 0  # the end of the period that it last came back to
     false_ends: int = 0
     falsely_ended: int = 0  # the end of that period
     false_distance: int = 0
+
+    def is_outdated(self, end: int, returns: int) -> bool:
+        """Whether a period's snapshot, taken after so many returns, was ended by wrong dates."""
+        return returns < self.returns and end > self.returned_to
+
+    def follow(self, reading: Reading) -> None:
+        if reading.returns > self.returns:
+            self.returns, self.returned_to = reading.returns, self.end_after(reading.clock)
 
     def give_up(self, time: int, reading: Reading) -> list[int]:
         """Before an event. Returns the ends of the pending periods that it shows to be false."""
@@ -75,12 +84,8 @@ class Calendar(msgspec.Struct):
         ends = []
         while self.pending:
             first = self.pending[0]
-            is_near = first.reached < self.end_after(first.end)
             is_passed = first.end <= reading.clock or first.reached <= reading.horizon
-            is_trusted = not reading.is_on_trial or (
-                is_near and first.end <= self.end_after(reading.trusted_clock)
-            )
-            if not (is_trusted and (is_passed or (is_last and is_near))):
+            if not (is_passed or (is_last and first.reached < self.end_after(first.end))):
                 break
             ends.append(self.pending.pop(0).end)
         return ends
@@ -94,8 +99,7 @@ class Calendar(msgspec.Struct):
         stops = self._ending(times, end, reading) | self._goes_back(times, reading)
         stops[0] = False
         if len(returning := np.flatnonzero(_is_in_gap(times, reading))):
-            is_close = reading.is_on_trial or reading.gap[0] == -MAX_TICKS
-            stops[returning[0] + (MIN_VOTES if is_close else EVENTS_BETWEEN_READINGS) :] = True
+            stops[returning[0] + EVENTS_BETWEEN_READINGS :] = True
         return int(stops.argmax()) or len(times)
 
     def name_of(self, end: int) -> str:
@@ -129,5 +133,5 @@ class Calendar(msgspec.Struct):
 
 
 def _is_in_gap(times: Array, reading: Reading) -> Array:
-    is_in_gap: Array = (times >= reading.gap[0]) & (times < reading.gap[1])
+    is_in_gap: Array = np.any([(times >= low) & (times < high) for low, high in reading.gaps], 0)
     return is_in_gap

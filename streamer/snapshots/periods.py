@@ -7,10 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from streamer.engine.streamer import Streamer
 from streamer.errors import ExportError
 from streamer.events import Delivery, place_name
+from streamer.snapshots.baseline import EMBEDDINGS_FILE
 from streamer.snapshots.calendar import Calendar
 from streamer.snapshots.capture import PeriodEnd, capture
 from streamer.snapshots.folder import PERIOD_PREFIX, PERIODS, periods_in, writing_in
@@ -21,7 +24,7 @@ from streamer.store import sync_to_disk
 log = logging.getLogger(__name__)
 
 RIDER = "periods"
-PENDING_FOLDER = ".streamer-pending"
+PENDING_FOLDER, OUTDATED_FOLDER = ".streamer-pending", "outdated"
 
 
 class _Progress(msgspec.Struct):
@@ -63,6 +66,7 @@ class PeriodSnapshots:
         while start < len(times):
             reading, end = self._engine.watermark.read(), None
             if reading:
+                calendar.follow(reading)
                 for false_end in calendar.give_up(int(times[start]), reading):
                     self._discard(calendar.name_of(false_end))
                 self._publish_confirmed()
@@ -74,19 +78,10 @@ class PeriodSnapshots:
             start = stop
         self._publish_confirmed()
 
-    def finish(self, records_until: int) -> None:
-        """At the end of an input, before its node records up to this microsecond take effect."""
-        engine = self._engine
-        if not (reading := engine.watermark.read()):
-            return
-        self.prepare()
-        calendar = self._calendar()
+    def finish(self) -> None:
+        """At the end of an input."""
         self._publish_confirmed(is_last=True)
-        end = calendar.end_after(reading.clock)
-        if records_until >= engine.times.microseconds(end) and not calendar.pending:
-            self._write(end, "the node records that are dated later")
-            self._publish(calendar.name_of(end))
-        if count := len(calendar.pending):
+        if count := len(self._calendar().pending):
             log.info("%d period snapshots wait until more events confirm a leap in time", count)
 
     def _calendar(self) -> Calendar:
@@ -103,7 +98,7 @@ class PeriodSnapshots:
         """Into the folder of pending ones."""
         engine, until = self._engine, self._calendar().name_of(end)
         self._discard(until)  # it may be left from before a kill
-        if (self._folder / f"{PERIOD_PREFIX}{until}").exists():
+        if (self._folder / f"{PERIOD_PREFIX}{until}").exists() and not self._is_outdated(end):
             return
         if engine.latest_record_date() >= engine.times.microseconds(end):
             log.warning("No snapshot until %s: node records dated later have taken effect", until)
@@ -112,6 +107,7 @@ class PeriodSnapshots:
             "length": engine.settings.snapshot.period,
             "until": engine.times.show(end),
             "series": self._progress.series,
+            "returns": self._calendar().returns,
             "misdated_nodes": engine.rows.count_seen_since(end),
         }
         ending = PeriodEnd(end, {"period": period, "positions": {"before": following}})
@@ -126,15 +122,40 @@ class PeriodSnapshots:
         calendar = self._calendar()
         if calendar.pending and (reading := self._engine.watermark.read()):
             for end in calendar.confirm(reading, is_last=is_last):
-                self._publish(calendar.name_of(end))
+                self._publish(end)
                 self._engine.commits.has_changes = True
 
-    def _publish(self, until: str) -> None:
-        name = PERIOD_PREFIX + until
-        if (self._pending / name).exists() and not (self._folder / name).exists():
+    def _publish(self, end: int) -> None:
+        until = self._calendar().name_of(end)
+        pending, path = (each / f"{PERIOD_PREFIX}{until}" for each in (self._pending, self._folder))
+        if pending.exists() and self._holds_an_erased_node(pending):
+            log.warning("No snapshot until %s: one of its nodes was erased while it waited", until)
+        elif pending.exists() and (not path.exists() or self._is_outdated(end)):
             with writing_in(self._folder):
-                (self._pending / name).rename(self._folder / name)
+                outdated = self._pending / OUTDATED_FOLDER
+                shutil.rmtree(outdated, ignore_errors=True)
+                if path.exists():  # Moved out of sight first, so that no reader finds half of it.
+                    path.rename(outdated)
+                pending.rename(path)
                 sync_to_disk(self._folder, self._folder.parent)
+                shutil.rmtree(outdated, ignore_errors=True)
+        self._discard(until)
+
+    def _is_outdated(self, end: int) -> bool:
+        calendar = self._calendar()
+        path = self._folder / f"{PERIOD_PREFIX}{calendar.name_of(end)}"
+        period = read_manifest(path).get("period", {})
+        is_own = period.get("series") == self._progress.series
+        return is_own and calendar.is_outdated(end, period.get("returns", 0))
+
+    def _holds_an_erased_node(self, snapshot: Path) -> bool:
+        if read_manifest(snapshot).get("erasures") == self._engine.ledger.erasures:
+            return False
+        with pq.ParquetFile(snapshot / EMBEDDINGS_FILE) as file:
+            return any(
+                self._engine.has_erased(*(each.cast(pa.large_string()) for each in batch.columns))
+                for batch in file.iter_batches(columns=["type", "id"])
+            )
 
     def _discard(self, until: str) -> None:
         if (path := self._pending / f"{PERIOD_PREFIX}{until}").exists():

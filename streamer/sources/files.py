@@ -1,6 +1,7 @@
 """A file's node records, then its events in order of time; each record once."""
 
 import logging
+import os
 import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,7 +17,6 @@ import pyarrow as pa
 from streamer.errors import InputError, SettingsError
 from streamer.events import (
     MAX_TICKS,
-    NOT_DATED,
     Delivery,
     EventBatch,
     Input,
@@ -100,7 +100,7 @@ class FileSource:
 
     def __iter__(self) -> Iterator[Delivery]:
         for key, segment, selection, left in self._segments:
-            own = Input(key, self._recognizer.shared_keys(), may_be_old=True)
+            own = Input(key, self._recognizer.shared_keys(), True, self._written_at)
             is_first = segment.after is None
             for rows in chain.from_iterable(spool.in_order(selection) for spool in self._in_turn):
                 for chunk in whole_records(rows, self._chunk_rows):
@@ -113,6 +113,7 @@ class FileSource:
 
     def _open(self, path: Path, times: TimeBase, positions: Mapping[str, Any]) -> Tally:
         with opened(path, self._name) as file:
+            self._written_at = os.fstat(file.fileno()).st_mtime
             try:
                 tally, draft = times.read_whole(lambda draft: self._scan(file, draft, positions))
                 self._check_earlier_rules()
@@ -134,7 +135,7 @@ class FileSource:
         self._in_turn = [self._spools.enter_context(closing(Spool())) for _ in range(3)]
         nodes, others, events = self._in_turn
         self._recognizer = Recognizer(positions, self._book.digest)
-        tally, self.last_record_date = Tally(self._name), NOT_DATED
+        tally = Tally(self._name)
         order = ChangeOrder()
         for block in blocks_of(file, self._name, self._book):
             self._origin = block.records.origin
@@ -144,9 +145,6 @@ class FileSource:
             event_rows, other_rows = _packed(block, outcome)
             node_rows = _packed_nodes(block, outcome)
             self._recognizer.add(block, event_rows, node_rows)
-            self.last_record_date = int(
-                outcome.nodes.batch.dated.max(initial=self.last_record_date)
-            )
             nodes.add(node_rows)
             others.add(other_rows)
             events.add(event_rows)

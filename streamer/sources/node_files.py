@@ -39,7 +39,9 @@ def plan_node_files(names: Sequence[str], positions: Mapping[str, Any]) -> list[
     begun = max(n for n in range(len(files) + 1) if not n or history[-n:] == files[:n])
     planned = [NodeFile(False, {})] * begun
     for name, file in zip(names[begun:], files[begun:], strict=True):
-        has_grown = not history or _seen(name, history[-1][0]) == history[-1]
+        has_grown = not history or (
+            file not in history[:-1] and _seen(name, history[-1][0]) == history[-1]
+        )
         history = [*history, file][-FILES_REMEMBERED:]
         planned.append(NodeFile(not has_grown, {KEY: history}))
     return planned

@@ -63,7 +63,7 @@ class Recognizer:
         self._events: dict[int, str] = {}  # digests of events, by last line
         self._first = self._end = 0  # the last lines of the first and the last record
         self._unterminated = False
-        self._ends_in_removal = False  # that has no line break
+        self._ends_in_removed_id = self._adds_edges = False
         # By the key of a segment, what its file had of a last line that goes on in this file.
         self._cuts: dict[str, bytes] = {}
 
@@ -75,11 +75,7 @@ class Recognizer:
             self._first = self._first or int(block.last_line[0])
             self._end = int(block.last_line[-1])
             self._unterminated = block.unterminated
-            self._ends_in_removal = block.unterminated and any(
-                np.asarray(rows["is_removal"])[rows["last_line"].to_numpy() == self._end].any()
-                for rows in learned
-                if "is_removal" in rows.schema.names
-            )
+            self._note_removals(block, learned[0])
             marks |= {int(block.last_line[0]), self._end - 1, self._end}
         offsets, data = offsets_and_bytes(block.content)
         hashed = 0
@@ -115,11 +111,9 @@ class Recognizer:
         return found
 
     def is_last_line_held(self) -> bool:
-        """A removal or erasure cannot be taken back, and this file's writer does end its lines."""
-        return self._ends_in_removal and any(
-            not self._known[key].open_end and self._known[key].end < self._end
-            for key in self.shared_keys()
-        )
+        """A removal or erasure cannot be taken back, and in a log of events its id may be cut."""
+        is_log = self._adds_edges or bool(self.shared_keys())
+        return self._ends_in_removed_id and is_log
 
     def shared_keys(self) -> frozenset[str]:
         """Of the segments that this file begins with."""
@@ -160,6 +154,16 @@ class Recognizer:
         if open_end.event is not None and self._events.get(segment.end) == open_end.event:
             return segment.end
         return segment.end - 1
+
+    def _note_removals(self, block: Block, events: pa.RecordBatch) -> None:
+        is_removal = np.asarray(events["is_removal"])
+        self._adds_edges |= not is_removal.all()
+        if block.unterminated:
+            last = events.filter(is_removal & (events["last_line"].to_numpy() == self._end))
+            ends = [
+                f"{each}\n".encode() for name in ("src", "dst") for each in last[name].to_pylist()
+            ]
+            self._ends_in_removed_id = block.content[-1].as_py().endswith(tuple(ends))
 
     def _find_cuts(self, number: int, line: bytes) -> None:
         """A cut line is not stored, as it may hold an id. Its length follows from its digest."""

@@ -3,11 +3,12 @@
 import queue
 import secrets
 import threading
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import BinaryIO, Self
 
-from streamer.events import NOT_DATED, Delivery, Input
+from streamer.events import Delivery, Input
 from streamer.sources.formats import PIECE_BYTES, decode, read_pieces
 from streamer.sources.rulebook import DEFAULT_RULES, Rulebook
 from streamer.sources.rules import Outcome, no_events, to_events
@@ -27,7 +28,6 @@ class StreamSource:
 
     unread = None
     already_read = 0
-    last_record_date = NOT_DATED
 
     def __init__(self, stream: BinaryIO, times: TimeBase, book: Rulebook = DEFAULT_RULES) -> None:
         self._stream = stream
@@ -46,7 +46,10 @@ class StreamSource:
         self._take_arrived()  # Frees the reading thread if the queue is full.
 
     def __iter__(self) -> Iterator[Delivery]:
-        tally, own = Tally(NAME), Input(secrets.token_hex(8), may_be_old=True)
+        tally, own = (
+            Tally(NAME),
+            Input(secrets.token_hex(8), may_be_old=True, written_at=time.time()),
+        )
         for outcome in self.outcomes():
             if outcome is None:
                 yield Delivery(NAME, no_events())

@@ -143,7 +143,8 @@ def test_keep_spares_what_was_read_until_reread_is_asked_for():
     assert "Dropped 1,023 of 1,024 relations" in drop("--keep", "link").output
     assert relations() == ["link"]
     right = written("right.csv", orders(start=10))
-    assert "Learned 0 events" in run("three.csv", right).output
+    # Only the records that the limit had rejected.
+    assert f"Learned {COUNT - 1023} events" in run("three.csv", right).output
     assert "Dropped 0 of 1 relations" in drop("--reread").output
     assert f"Learned {COUNT:,} events" in run(right).output
 

@@ -52,12 +52,12 @@ def periods(tmp_path):
     return {file.parent.name[6:]: pq.ParquetFile(file).read() for file in files}
 
 
-@pytest.mark.parametrize("ahead", [18 * YEAR, 200 * DAY])
+@pytest.mark.parametrize("ahead", [18 * YEAR, 200 * DAY, 58 * DAY])
 def test_a_run_of_misdated_rows_expires_nobody(ahead):
     rows = views(START, 5000, gap=1000, users=2000)
     for row in rows[::25]:
         row["timestamp"] += ahead
-    run(write("events.jsonl", rows), "--set=ttl.user=90d")
+    run(write("events.jsonl", rows), "--set=ttl.user=60d")
     status = status_of("state")
     assert (status["types"]["user"], status["expired_nodes"]) == (2000, 0)
 
@@ -93,12 +93,20 @@ def test_one_order_dated_ten_years_ahead_leaves_the_clock_and_queries_alone():
             assert np.isfinite(streamer.score([rows[-1] | {"timestamp": time}])).all()
 
 
-def test_labels_dated_later_reach_no_earlier_period_but_the_last_snapshot(tmp_path):
-    run(write("events.jsonl", labels(START + 60 * DAY) + views(START, 300)), *DAILY)
-    found = periods(tmp_path)
-    assert list(found) == ["2005-01-02", "2005-01-03", "2005-01-04"]
-    assert not any("predicted_label" in table.column_names for table in found.values())
-    assert "predicted_label" in exported(tmp_path / "out").column_names
+def test_labels_dated_later_reach_no_earlier_period_and_stop_none(tmp_path):
+    run(write("a.jsonl", labels(START + 5 * DAY + 1) + views(START, 300)), *DAILY)
+    run(write("b.jsonl", views(START + 3 * DAY, 400)), *DAILY)
+    has_labels = ["predicted_label" in each.column_names for each in periods(tmp_path).values()]
+    assert has_labels == [False] * 5 + [True]
+
+
+def test_a_period_that_waits_is_not_published_with_a_node_that_was_erased_meanwhile(tmp_path):
+    rows = views(START, 300)
+    run(write("a.jsonl", rows + views(START + 20 * DAY, 3)), *DAILY)
+    command("erase", "--state", "state", "user", "u7")
+    output = run(write("b.jsonl", views(START + 20 * DAY + 9000, 200, users=7 * 10**3)[8:]), *DAILY)
+    assert "No snapshot until 2005-01-04" in output
+    assert list(periods(tmp_path)) == ["2005-01-02", "2005-01-03", "2005-01-22", "2005-01-23"]
 
 
 def test_dated_labels_of_a_nodes_file_wait_across_runs_until_their_time(tmp_path):
@@ -152,9 +160,10 @@ def test_start_at_skips_earlier_events_but_no_erasure(start):
     assert (status["events"], status["filtered"], status["erasures"]) == (200, 100, 1)
 
 
-def test_a_start_that_is_no_time_is_refused_before_anything_is_learned():
-    output = run(write("events.jsonl", views(START, 9)), "--start-at=soon", succeeds=False)
-    assert '--start-at "soon" is not a time' in output
+@pytest.mark.parametrize("start", ["soon", "20050102", "2100-01-01"])
+def test_a_start_that_is_no_time_is_refused_before_anything_is_learned(start):
+    output = run(write("events.jsonl", views(START, 9)), "--start-at", start, succeeds=False)
+    assert f'--start-at "{start}" is ' in output
     assert status_of("state")["records"] == 0
 
 

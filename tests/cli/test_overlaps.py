@@ -112,9 +112,8 @@ def test_a_time_that_was_cut_leaves_one_event():
         assert streamer.embedding("bob")["events"] == 1
 
 
-def test_an_erasure_that_a_growing_file_ends_in_waits_for_its_line_break():
+def test_an_erasure_whose_id_ends_a_log_waits_for_its_line_break():
     header, lines = "timestamp,op,dst,src\n", ["1,add,tea,ann\n", "2,add,tea,anne\n"]
-    run(lines[:1], header=header)
     for last, left in ("3,erase,,ann", {"ann", "anne"}), ("3,erase,,anne\n", {"ann"}):
         assert run([*lines, last], header=header) == (2, 0)
         assert set(vectors("state")[0]["id"]) == {"tea", *left}

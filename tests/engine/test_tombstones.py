@@ -90,3 +90,13 @@ def test_the_log_of_a_reject_quotes_no_value(caplog):
         streamer.learn([*OLD, OLD[2] | {"timestamp": SECRET}])
     assert "events row 3: timestamp (...)" in caplog.text
     assert SECRET not in caplog.text
+
+
+def test_an_erasure_during_a_backfill_covers_the_files_that_were_waiting(tmp_path):
+    state, first, second = (tmp_path / name for name in ("state", "first.csv", "second.csv"))
+    for path, when in (first, 100), (second, 200):
+        path.write_text(f"timestamp,src,dst\n{when},{SECRET},tea\n{when},bob,tea\n")
+    command("run", first, "--state", state, "--no-rehearsal")
+    command("erase", "--state", state, "node", SECRET)
+    command("run", second, "--state", state, "--no-rehearsal")
+    assert (status_of(state)["events"], files_hold_the_secret(state)) == (3, False)

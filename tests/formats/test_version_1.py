@@ -99,3 +99,13 @@ def test_a_state_of_a_version_that_is_not_known_is_refused_with_a_remedy():
     output = command("status", "--state", "default", succeeds=False).output
     assert "format version 99" in output
     assert "use the release" in output
+
+
+def test_a_clock_that_misdated_events_had_moved_comes_back_and_expires_nothing():
+    facts = facts_of("hetsann")
+    true_time = facts["status"]["clock"] - 100 * 86_400
+    rows = [row | {"timestamp": true_time + n} for n, row in enumerate(facts["candidates"])]
+    with engine("hetsann", ttl={"user": "30d"}) as streamer:
+        streamer.learn(rows)
+        status = streamer.status()
+    assert (status["clock"], status["expired_nodes"]) == (rows[-1]["timestamp"], 0)

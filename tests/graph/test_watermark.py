@@ -61,7 +61,7 @@ def test_a_real_pause_moves_the_clock_at_once_and_is_trusted_after_a_trial():
 
 @pytest.mark.parametrize(("ahead", "count"), [(200 * DAY, 200), (18 * YEAR, 200), (YEAR, 1500)])
 def test_a_misdated_run_of_many_sources_is_never_trusted_and_it_comes_back(ahead, count):
-    wrong, then = shoppers(NOW + ahead, count), shoppers(NOW + 60, 40)
+    wrong, then = shoppers(NOW + ahead, count), shoppers(NOW + 60, 200)
     assert fed(PAST, wrong)[0].read().trusted_mark <= NOW
     watermark, _ = fed(PAST, wrong, then)
     assert watermark.clock() == watermark.read().trusted_clock == then[-1][0]
@@ -115,3 +115,15 @@ def test_it_settles_on_a_stream_that_is_or_becomes_slow(past, gap):
     for count in range(1990, 2000):
         assert fed(past, slow[:count])[0].clock() == slow[count - 1][0]
     assert fed(past, slow)[0].ahead_events == 0
+
+
+@pytest.mark.parametrize("thinner", [10, 25, 100])
+def test_a_thin_tail_that_follows_on_without_a_gap_is_not_trusted_and_it_comes_back(thinner):
+    tail, then = shoppers(NOW + 60, 300, gap=60 * thinner), shoppers(NOW + 60, 100)
+    assert fed(PAST, tail)[0].read().trusted_mark <= NOW + 60 * thinner
+    assert fed(PAST, tail, then)[0].clock() < NOW + 60 * (100 + 32 * thinner)
+
+
+def test_rows_with_a_time_of_zero_do_not_let_a_backfill_turn_it_back():
+    zeros = shoppers(0, 60, gap=0)
+    assert fed(zeros, PAST[:1000], shoppers(START - 20 * DAY, 6000))[0].clock() == PAST[999][0]

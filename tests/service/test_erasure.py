@@ -1,3 +1,5 @@
+import time
+
 from tests.helpers import command, shop, status_of
 from tests.service.daemon import Daemon, eventually
 from tests.traces import SECRET, files_with_secret, traces
@@ -17,7 +19,7 @@ def test_a_daemon_erases_by_command_and_owes_a_topics_purge_across_a_restart(bro
         assert "Erased user" in command("erase", "--state", daemon.state, "user", SECRET).output
         assert files_with_secret(daemon.state) == []
 
-        broker.produce(topic, [naming | {"timestamp": naming["timestamp"] + 1}])
+        broker.produce(topic, [naming | {"timestamp": int(time.time()) + 2}])
         eventually(lambda: files_with_secret(daemon.state))
         broker.produce(topic, [erasure, erasure | {"src_type": "users"}])
         eventually(lambda: daemon.metric("streamer_erasures") == 3)
