@@ -51,6 +51,8 @@ def _seed(state: np.void, times: list[int], events: int) -> None:
     witnessed = times[max(middle, len(times) - 4)]
     state["events"], state["rounds"] = events, events // ROUND_EVENTS
     state["step"] = max(1, span // max(1, middle))
+    # One of the quarters may hold the gap before misdated events.
+    span = min(span, 2 * (times[3 * len(times) // 4] - times[middle]))
     state["advance"]["earlier"], state["advance"]["reach"] = events, REACH_SPANS * span
     for position in state["now"], state["advance"]["start"]:
         position["mark"], position["span"] = times[middle], span
