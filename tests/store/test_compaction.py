@@ -25,4 +25,5 @@ def test_many_commits_are_merged_and_so_are_a_few_large_ones(tmp_path, rows, com
     with Store(tmp_path, create=True) as store:
         for generation in range(commits):
             commit_generation(store, generation, rows=rows if generation else 3000)
-        eventually(lambda: len(tables(tmp_path)) < commits)
+        # Not the files: those of a merge that ends during a commit stay until the next merge.
+        eventually(lambda: len(store._database.live_files()) < commits)
