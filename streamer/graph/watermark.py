@@ -101,7 +101,6 @@ WATERMARK = np.dtype(
 class Reading(NamedTuple):
     """In ticks."""
 
-    mark: int
     clock: int
     horizon: int  # a later event would be ahead
     is_confirmed: bool  # by a round since the start
@@ -413,7 +412,6 @@ class Watermark:
             return None
         now, start = state["now"], state["advance"]["start"]
         return Reading(
-            mark=int(now["mark"]),
             clock=int(now["clock"]),
             horizon=_horizon(state, _reach(state, self.ticks_per_second)),
             is_confirmed=bool(state["former"]["gap"][0] != NOWHERE),
